@@ -1,0 +1,33 @@
+"""Loopback ports."""
+
+import random
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Below the ephemeral range, or an outgoing connection could take a port while its server restarts.
+_candidates = iter(random.sample(range(20000, 32000), 12000))
+
+
+def free() -> int:
+    for port in _candidates:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    raise RuntimeError("no free port is left")
+
+
+@contextmanager
+def closed() -> Iterator[int]:
+    """A port that refuses connections, held so that no other program can be behind it."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
