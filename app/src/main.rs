@@ -1,0 +1,78 @@
+//! The `stablepipe` command.
+
+mod api;
+mod config;
+mod sandbox;
+mod secrets;
+mod server;
+
+use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand, ValueEnum};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    config::Config,
+    secrets::Secrets,
+    server::{Role, Server},
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Turns USDC and USDT transfers into payment state on which a merchant can ship goods.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the pipeline and its API.
+    Serve {
+        /// The TOML configuration.
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        /// The parts to run, separated by commas [default: all].
+        #[arg(long, value_delimiter = ',')]
+        role: Vec<Role>,
+    },
+    /// Try it with a simulated chain. Needs no network, service or configuration.
+    Sandbox(sandbox::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let level = if let Command::Serve { .. } = command { "info" } else { "warn" };
+    let filter =
+        EnvFilter::try_from_env("STABLEPIPE_LOG").unwrap_or_else(|_| format!("error,stablepipe={level}").into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let tokio = tokio::runtime::Runtime::new()?;
+    match command {
+        Command::Sandbox(args) => sandbox::run(args, tokio.handle()),
+        Command::Serve { config, role } => {
+            let config = Config::load(&config)?;
+            let roles = if role.is_empty() { Role::value_variants() } else { &role };
+            let listener = server::listen(config.listen)?;
+            let server = Server::start(&config, &Secrets::from_environment(&config)?, roles, tokio.handle())?;
+            tracing::info!("listening on http://{}", listener.local_addr()?);
+            tokio.block_on(server::serve(listener, server.router.clone(), server::stop_signal()))
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! `sandbox pay`, `reorg` and `skip`: the commands, and the route that carries them out.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Json, Router, routing::post};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use stablepipe_pipeline::runtime;
+use stablepipe_schemas::{Address, Amount, Env, Order, Refusal, RefusalCode, Status, Tenant};
+use url::Url;
+
+use super::{
+    ORG,
+    chain::{FINAL_DEPTH, SimulatedChain},
+    remote::Remote,
+};
+use crate::api::{Api, ApiError, Body, find_order};
+
+const ROUTE: &str = "/sandbox/control";
+const LONGEST_SKIP: Duration = Duration::from_hours(24 * 365);
+
+#[derive(clap::Subcommand, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    /// Pay an order on the simulated chain.
+    Pay {
+        /// The payment order's id [default: the newest order].
+        order: Option<String>,
+        /// Send this instead of the order's amount.
+        #[arg(long)]
+        amount: Option<Amount>,
+        /// Send to this address instead of an order's.
+        #[arg(long, requires = "amount", conflicts_with = "order")]
+        to: Option<Address>,
+        #[command(flatten)]
+        #[serde(skip)]
+        at: At,
+    },
+    /// Replace the block of the last payment, while it is not final.
+    Reorg {
+        /// Mine the payment again in a later block.
+        #[arg(long)]
+        remine: bool,
+        #[command(flatten)]
+        #[serde(skip)]
+        at: At,
+    },
+    /// Let chain time pass: open payments become final, and unpaid orders expire.
+    Skip {
+        /// How long, such as 90s or 1h.
+        #[arg(value_parser = humantime::parse_duration, default_value = "1h")]
+        span: Duration,
+        #[command(flatten)]
+        #[serde(skip)]
+        at: At,
+    },
+}
+
+#[derive(clap::Args, Default)]
+pub struct At {
+    /// The running sandbox.
+    #[arg(long, env = "STABLEPIPE_URL", default_value = "http://127.0.0.1:8080")]
+    url: Option<Url>,
+}
+
+impl Control {
+    pub async fn send(self) -> anyhow::Result<()> {
+        let (Self::Pay { at, .. } | Self::Reorg { at, .. } | Self::Skip { at, .. }) = &self;
+        let remote = Remote::new(at.url.as_ref().expect("it has a default").as_str())?;
+        println!("{}", self.send_to(&remote).await?);
+        Ok(())
+    }
+
+    /// Returns what happened, in words.
+    pub async fn send_to(&self, remote: &Remote) -> anyhow::Result<String> {
+        Ok(remote.post(ROUTE, "", self).await?["message"].as_str().unwrap_or_default().to_owned())
+    }
+
+    async fn carry_out(self, api: &Api, chain: &SimulatedChain) -> Result<String, ApiError> {
+        match self {
+            Self::Pay { to: Some(to), amount: Some(amount), .. } => pay(chain, to, amount),
+            Self::Pay { order, amount, .. } => {
+                let tenant = Tenant { org: ORG.into(), env: Env::Sandbox };
+                let order = match order {
+                    Some(id) => find_order(api, &tenant, id).await?,
+                    None => newest_order(api, &tenant).await?,
+                };
+                let paid = pay(chain, order.instructions[0].address, amount.unwrap_or(order.amount))?;
+                Ok(format!("{paid}, for {}", order.id))
+            }
+            Self::Reorg { remine, .. } => {
+                let too_late =
+                    format!("no payment is in the last {FINAL_DEPTH} blocks, and older ones are final: pay first");
+                let lost = chain.reorg(remine).await.ok_or(Refusal::new(RefusalCode::WrongStatus, too_late))?;
+                let fate = if remine { "was mined again" } else { "is gone" };
+                Ok(format!("replaced the blocks from {} on; the transfer {fate}", lost.number))
+            }
+            Self::Skip { span, .. } if span > LONGEST_SKIP => {
+                Err(ApiError::invalid("span", "it must be a year or less"))
+            }
+            Self::Skip { span, .. } => {
+                chain.skip(span).await;
+                Ok(format!("the chain went {} ahead, and is back in the present", humantime::format_duration(span)))
+            }
+        }
+    }
+}
+
+pub fn routes(api: Arc<Api>, chain: Arc<SimulatedChain>) -> Router {
+    let control = async move |Body(control): Body<Control>| {
+        control.carry_out(&api, &chain).await.map(|message| Json(json!({ "message": message })))
+    };
+    Router::new().route(ROUTE, post(control))
+}
+
+fn pay(chain: &SimulatedChain, to: Address, amount: Amount) -> Result<String, ApiError> {
+    let token = &chain.token;
+    let too_fine = || ApiError::invalid("amount", format_args!("{} has {} decimals", token.name, token.decimals));
+    let block = chain.pay(to, amount.base_units(token.decimals).ok_or_else(too_fine)?);
+    Ok(format!("sent {amount} {} to {to} in block {}", token.name, block.number))
+}
+
+async fn newest_order(api: &Api, tenant: &Tenant) -> Result<Order, ApiError> {
+    let orders = api.counters(tenant).await?.orders;
+    // Lists trail by a moment.
+    loop {
+        let mut page = runtime::list::<Order>(&*api.store, tenant, Status::ALL, 0, 1).await?;
+        if page.total as i64 >= orders {
+            return Ok(page.items.pop().ok_or(Refusal::new(RefusalCode::NotFound, "create an order first"))?);
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}

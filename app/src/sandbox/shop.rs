@@ -1,0 +1,98 @@
+//! The sandbox's merchant: an org with a key, some addresses, and an endpoint that verifies and prints webhooks.
+
+use std::{collections::BTreeMap, io::ErrorKind, path::PathBuf, sync::Arc};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    body::Bytes,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stablepipe_connectors::webhook::signature;
+use stablepipe_pipeline::ports::wall_clock;
+use stablepipe_schemas::Address;
+use tokio::sync::watch;
+
+use super::{CHAIN, ORG, remote::Remote};
+use crate::secrets::write_private;
+
+const ROUTE: &str = "/sandbox/webhook";
+const ADDRESSES: usize = 500;
+
+pub struct Shop {
+    path: PathBuf,
+    saved: Mutex<Saved>,
+    /// Per order, the type of each verified event.
+    pub heard: watch::Sender<BTreeMap<String, Vec<String>>>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Saved {
+    key: Option<String>,
+    secrets_by_url: BTreeMap<String, String>,
+}
+
+impl Shop {
+    pub fn open(path: PathBuf) -> anyhow::Result<Self> {
+        let saved = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Saved::default(),
+            read => {
+                serde_json::from_slice(&read?).with_context(|| format!("--data-dir: cannot use {}", path.display()))?
+            }
+        };
+        Ok(Self { path, saved: Mutex::new(saved), heard: watch::Sender::default() })
+    }
+
+    /// Does through the API what earlier runs have not done, and returns the key.
+    pub async fn set_up(&self, remote: &Remote, admin_token: &str) -> anyhow::Result<String> {
+        let text =
+            |answer: Value, field: &str| answer[field].as_str().map(String::from).context("an answer lacks a field");
+        let mut saved = self.saved.lock().clone();
+        let key = match saved.key {
+            Some(key) => key,
+            None => {
+                let key = text(
+                    remote.post("/admin/v1/keys", admin_token, &json!({ "org": ORG, "env": "sandbox" })).await?,
+                    "key",
+                )?;
+                let addresses: Vec<_> = (0..ADDRESSES)
+                    .map(|_| json!({ "chain": CHAIN, "address": Address::Evm(rand::random()) }))
+                    .collect();
+                remote.post("/v1/addresses/import", &key, &json!({ "addresses": addresses })).await?;
+                key
+            }
+        };
+        let url = format!("{}{ROUTE}", remote.url);
+        if !saved.secrets_by_url.contains_key(&url) {
+            let secret = text(remote.post("/v1/webhook-endpoints", &key, &json!({ "url": url })).await?, "secret")?;
+            saved.secrets_by_url.insert(url, secret);
+        }
+        saved.key = Some(key.clone());
+        write_private(&self.path, &serde_json::to_vec(&saved)?)?;
+        *self.saved.lock() = saved;
+        Ok(key)
+    }
+
+    pub fn routes(self: &Arc<Self>) -> Router {
+        let shop = self.clone();
+        Router::new().route(ROUTE, post(async move |headers: HeaderMap, body: Bytes| shop.receive(&headers, &body)))
+    }
+
+    fn receive(&self, headers: &HeaderMap, body: &[u8]) -> StatusCode {
+        let header = headers.get(signature::HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let signed = |secret: &String| signature::verify(secret.as_bytes(), header, body, wall_clock().seconds());
+        if !self.saved.lock().secrets_by_url.values().any(signed) {
+            return StatusCode::UNAUTHORIZED;
+        }
+        let event: Value = serde_json::from_slice(body).unwrap_or_default();
+        let field = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let (kind, order) = (field("/type"), field("/data/payment_order_id"));
+        println!("    <- {kind:<22} {order}  {}  signature verified", field("/data/amount"));
+        self.heard.send_modify(|heard| heard.entry(order.into()).or_default().push(kind.into()));
+        StatusCode::OK
+    }
+}

@@ -1,0 +1,141 @@
+//! The log on Kafka. A consumer group shares out the work; a transactional id per slot keeps a former owner out.
+
+mod clients;
+mod membership;
+mod reader;
+mod topics;
+mod writer;
+
+use std::{collections::BTreeMap, ops::Range, time::Duration};
+
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    producer::{FutureProducer, FutureRecord},
+};
+use serde::Deserialize;
+use stablepipe_pipeline::{
+    Batch, Fault,
+    ports::{End, Log, Membership, Partition, Reader, Writer},
+};
+use stablepipe_schemas::Topic;
+
+use self::{
+    clients::{Clients, Observer},
+    membership::KafkaMembership,
+    reader::KafkaReader,
+    writer::KafkaWriter,
+};
+
+/// The deadline of each call to a broker.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The `[kafka]` section.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaConfig {
+    pub brokers: String,
+    #[serde(default = "default_prefix")]
+    pub topic_prefix: String,
+    pub partitions: Option<std::num::NonZeroU8>,
+    pub replication_factor: Option<std::num::NonZeroU8>,
+    /// Passed to every librdkafka client.
+    #[serde(default)]
+    pub properties: BTreeMap<String, String>,
+}
+
+fn default_prefix() -> String {
+    "stablepipe".into()
+}
+
+pub struct KafkaLog {
+    clients: Clients,
+    shards: i32,
+    replicas: i32,
+    appender: FutureProducer<Observer>,
+    /// A consumer reports ends by its own isolation level. These two fetch nothing, so no long poll delays them.
+    stable_ends: BaseConsumer<Observer>,
+    written_ends: BaseConsumer<Observer>,
+}
+
+impl KafkaLog {
+    pub fn connect(config: &KafkaConfig) -> Result<Self, Fault> {
+        let clients = Clients::new(config)?;
+        let stable_ends = clients.consumer(&[])?;
+        let (shards, replicas) = topics::layout(config, &clients, &stable_ends)?;
+        let written_ends = clients.consumer(&[("isolation.level", "read_uncommitted")])?;
+        Ok(Self {
+            appender: clients.producer(&[("linger.ms", "0")])?,
+            clients,
+            shards,
+            replicas,
+            stable_ends,
+            written_ends,
+        })
+    }
+}
+
+impl Log for KafkaLog {
+    fn create_topics(&self, topics: &[Topic]) -> Result<(), Fault> {
+        topics::create(self, topics)
+    }
+
+    fn shards(&self) -> i32 {
+        self.shards
+    }
+
+    fn append(&self, batch: &Batch) -> Result<(), Fault> {
+        let failed = |error| Fault::Retry(format!("writing to Kafka: {error}"));
+        let mut deliveries = Vec::with_capacity(batch.iter().len());
+        for record in batch.iter() {
+            let topic = self.clients.name(&record.partition.topic);
+            let message = FutureRecord::to(&topic).partition(record.partition.index).key(record.key);
+            let queued = self.appender.send_result(FutureRecord { payload: record.value, ..message });
+            deliveries.push(queued.map_err(|(error, _)| failed(error))?);
+        }
+        // The last first: by then the others are done, and the thread sleeps once.
+        deliveries.into_iter().rev().try_for_each(|delivery| {
+            let report = futures_executor::block_on(delivery).map_err(Fault::retry("writing to Kafka"))?;
+            report.map(drop).map_err(|(error, _)| failed(error))
+        })
+    }
+
+    fn offsets(&self, partition: &Partition, end: End) -> Result<Range<i64>, Fault> {
+        let consumer = match end {
+            End::Stable => &self.stable_ends,
+            End::Written => &self.written_ends,
+        };
+        let found = consumer.fetch_watermarks(&self.clients.name(&partition.topic), partition.index, CALL_TIMEOUT);
+        // Nothing else polls these clients, and their errors would pile up.
+        while consumer.poll(Duration::ZERO).is_some() {}
+        found
+            .map(|(first, end)| first..end)
+            .map_err(|error| Fault::Retry(format!("asking Kafka for the end of {partition}: {error}")))
+    }
+
+    fn reader(&self, starts: &[(Partition, i64)]) -> Result<Box<dyn Reader>, Fault> {
+        Ok(Box::new(KafkaReader::new(&self.clients, starts)?))
+    }
+
+    fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault> {
+        Ok(Box::new(KafkaWriter::new(&self.clients, group, slot)?))
+    }
+
+    fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {
+        let consumer = self.clients.consumer(&[("group.id", &self.clients.name(&group))])?;
+        let mut list = TopicPartitionList::new();
+        list.add_partition(&self.clients.name(&partition.topic), partition.index);
+        let found = consumer.committed_offsets(list, CALL_TIMEOUT).and_then(|list| {
+            let element = &list.elements()[0];
+            element.error().map(|()| element.offset())
+        });
+        Ok(match found.map_err(Fault::retry(format!("reading the offsets of group {group}")))? {
+            Offset::Offset(offset) => Some(offset),
+            _ => None,
+        })
+    }
+
+    fn join(&self, group: &str, topics: &[Topic]) -> Result<Box<dyn Membership>, Fault> {
+        Ok(Box::new(KafkaMembership::join(&self.clients, group, topics)?))
+    }
+}

@@ -1,0 +1,269 @@
+//! The embedded log: one shard, one process, and a sync to disk for every commit.
+//!
+//! Records are stored in chunks, keyed by partition and the offset after the chunk. A chunk holds each record as
+//! key length, value length, key and value, and ends with its time and its first offset.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
+
+use fjall::{Keyspace, KeyspaceCreateOptions, KvSeparationOptions};
+use foldhash::HashMap;
+use parking_lot::{Condvar, Mutex};
+use stablepipe_pipeline::{
+    Batch, Fault,
+    ports::{End, Log, Membership, Message, Partition, Reader, Writer, wall_clock},
+};
+use stablepipe_schemas::{Timestamp, Topic};
+
+use super::{LocalDisk, fault, numbered_key, trailing_number};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct LocalLog(Arc<Shared>);
+
+struct Shared {
+    disk: LocalDisk,
+    chunks: Keyspace,
+    group_offsets: Keyspace,
+    /// Held for a whole commit.
+    writing: Mutex<Writing>,
+    /// Moves only after the sync, so that nothing is read that a crash could take back.
+    ends: Mutex<HashMap<Partition, i64>>,
+    grown: Condvar,
+}
+
+#[derive(Default)]
+struct Writing {
+    epochs: HashMap<String, u64>,
+    last_time: Timestamp,
+}
+
+impl LocalLog {
+    pub fn open(disk: &LocalDisk) -> Result<Self, Fault> {
+        // Chunks are kept apart from their keys, so that compaction does not copy them.
+        let apart = KvSeparationOptions::default().compression(fjall::CompressionType::None);
+        Ok(Self(Arc::new(Shared {
+            chunks: disk.keyspace("log", KeyspaceCreateOptions::default().with_kv_separation(Some(apart)))?,
+            group_offsets: disk.keyspace("groups", KeyspaceCreateOptions::default())?,
+            disk: disk.clone(),
+            writing: Mutex::default(),
+            ends: Mutex::default(),
+            grown: Condvar::new(),
+        })))
+    }
+}
+
+impl Shared {
+    fn end(&self, partition: &Partition) -> Result<i64, Fault> {
+        self.ends.lock().get(partition).copied().ok_or_else(|| Fault::Halt(format!("{partition} was never created")))
+    }
+
+    /// The chunks that hold `offset` and all after it.
+    fn chunks_from(&self, partition: &Partition, offset: i64) -> fjall::Iter {
+        let name = partition.to_string();
+        self.chunks.range(numbered_key(&name, offset + 1)..numbered_key(&name, i64::MAX))
+    }
+
+    fn commit(&self, writing: &mut Writing, unwritten: Unwritten, offsets: &[(String, i64)]) -> Result<(), Fault> {
+        writing.last_time = writing.last_time.max(wall_clock());
+        let mut batch = self.disk.durable_batch();
+        let mut ends = Vec::new();
+        for (partition, chunks) in unwritten.0 {
+            let (name, mut end) = (partition.to_string(), self.end(&partition)?);
+            for Chunk { mut bytes, records } in chunks {
+                bytes.extend([writing.last_time.0, end].into_iter().flat_map(i64::to_be_bytes));
+                end += records;
+                batch.insert(&self.chunks, numbered_key(&name, end), bytes);
+            }
+            ends.push((partition, end));
+        }
+        for (key, offset) in offsets {
+            batch.insert(&self.group_offsets, key.as_bytes(), offset.to_be_bytes());
+        }
+        batch.commit().map_err(fault)?;
+        self.ends.lock().extend(ends);
+        self.grown.notify_all();
+        Ok(())
+    }
+}
+
+impl Log for LocalLog {
+    fn create_topics(&self, topics: &[Topic]) -> Result<(), Fault> {
+        for partition in only_partitions(topics) {
+            let last_key = self.0.chunks_from(&partition, 0).next_back().map(fjall::Guard::key);
+            let end = last_key.transpose().map_err(fault)?.map_or(0, |key| trailing_number(&key));
+            self.0.ends.lock().entry(partition).or_insert(end);
+        }
+        Ok(())
+    }
+
+    fn shards(&self) -> i32 {
+        1
+    }
+
+    fn append(&self, batch: &Batch) -> Result<(), Fault> {
+        let mut unwritten = Unwritten::default();
+        unwritten.add(batch);
+        self.0.commit(&mut self.0.writing.lock(), unwritten, &[])
+    }
+
+    fn offsets(&self, partition: &Partition, _: End) -> Result<Range<i64>, Fault> {
+        Ok(0..self.0.end(partition)?)
+    }
+
+    fn reader(&self, starts: &[(Partition, i64)]) -> Result<Box<dyn Reader>, Fault> {
+        let cursor = |(partition, next): &(Partition, i64)| Cursor {
+            partition: partition.clone(),
+            next: *next,
+            unpacked: VecDeque::new(),
+        };
+        Ok(Box::new(LocalReader { log: self.0.clone(), cursors: starts.iter().map(cursor).collect() }))
+    }
+
+    fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault> {
+        let epoch = *self.0.writing.lock().epochs.entry(slot.into()).and_modify(|epoch| *epoch += 1).or_default();
+        let (group, slot) = (group.into(), slot.into());
+        Ok(Box::new(LocalWriter { log: self.0.clone(), group, slot, epoch, unwritten: Unwritten::default() }))
+    }
+
+    fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {
+        Ok(self.0.group_offsets.get(offset_key(group, partition)).map_err(fault)?.map(|value| trailing_number(&value)))
+    }
+
+    fn join(&self, _: &str, topics: &[Topic]) -> Result<Box<dyn Membership>, Fault> {
+        Ok(Box::new(SoleMember { partitions: only_partitions(topics).collect(), is_new: true }))
+    }
+}
+
+fn only_partitions(topics: &[Topic]) -> impl Iterator<Item = Partition> {
+    topics.iter().map(|topic| Partition::new(topic.clone(), 0))
+}
+
+fn offset_key(group: &str, partition: &Partition) -> String {
+    format!("{group}/{partition}")
+}
+
+#[derive(Default)]
+struct Unwritten(BTreeMap<Partition, Vec<Chunk>>);
+
+#[derive(Default)]
+struct Chunk {
+    bytes: Vec<u8>,
+    records: i64,
+}
+
+impl Unwritten {
+    fn add(&mut self, batch: &Batch) {
+        for record in batch.iter() {
+            let chunks = self.0.entry(record.partition.clone()).or_default();
+            if chunks.last().is_none_or(|chunk| chunk.bytes.len() > CHUNK_BYTES) {
+                chunks.push(Chunk::default());
+            }
+            let chunk = chunks.last_mut().expect("one was just made");
+            let parts = [record.key, record.value.unwrap_or_default()];
+            parts.iter().for_each(|part| chunk.bytes.extend_from_slice(&(part.len() as u32).to_be_bytes()));
+            parts.iter().for_each(|part| chunk.bytes.extend_from_slice(part));
+            chunk.records += 1;
+        }
+    }
+}
+
+fn unpack(chunk: &[u8]) -> impl Iterator<Item = Message> {
+    let (mut records, trailer) = chunk.split_at(chunk.len() - 16);
+    let at = Timestamp(trailing_number(&trailer[..8]));
+    (trailing_number(trailer)..).map_while(move |offset| {
+        let mut length = || Some(u32::from_be_bytes(records.split_off(..4)?.try_into().ok()?) as usize);
+        let (key, value) = (length()?, length()?);
+        Some(Message {
+            offset,
+            at,
+            key: records.split_off(..key)?.to_vec(),
+            value: records.split_off(..value)?.to_vec(),
+        })
+    })
+}
+
+struct LocalWriter {
+    log: Arc<Shared>,
+    group: String,
+    slot: String,
+    epoch: u64,
+    unwritten: Unwritten,
+}
+
+impl Writer for LocalWriter {
+    fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
+        self.unwritten.add(batch);
+        Ok(())
+    }
+
+    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+        self.unwritten.add(last);
+        let offsets: Vec<_> =
+            offsets.iter().map(|(partition, next)| (offset_key(&self.group, partition), *next)).collect();
+        let mut writing = self.log.writing.lock();
+        if writing.epochs[&self.slot] != self.epoch {
+            return Err(Fault::Retry(format!("a newer writer has taken over {}", self.slot)));
+        }
+        self.log.commit(&mut writing, std::mem::take(&mut self.unwritten), &offsets)
+    }
+}
+
+struct LocalReader {
+    log: Arc<Shared>,
+    cursors: Vec<Cursor>,
+}
+
+struct Cursor {
+    partition: Partition,
+    next: i64,
+    unpacked: VecDeque<Message>,
+}
+
+impl Reader for LocalReader {
+    fn next(&mut self, input: usize) -> Result<Option<Message>, Fault> {
+        let Cursor { partition, next, unpacked } = &mut self.cursors[input];
+        if unpacked.is_empty() {
+            let end = self.log.end(partition)?;
+            if *next > end {
+                return Err(Fault::Halt(format!("{partition} ends at offset {end}, before {next}: the log lost data")));
+            }
+            if let Some(chunk) = (*next < end).then(|| self.log.chunks_from(partition, *next).next()).flatten() {
+                unpacked.extend(unpack(&chunk.value().map_err(fault)?).filter(|message| message.offset >= *next));
+            }
+        }
+        Ok(unpacked.pop_front().inspect(|message| *next = message.offset + 1))
+    }
+
+    fn position(&mut self, input: usize) -> Result<i64, Fault> {
+        Ok(self.cursors[input].next)
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
+        let is_dry = |ends: &mut HashMap<Partition, i64>| {
+            self.cursors.iter().all(|cursor| ends.get(&cursor.partition).is_none_or(|end| *end <= cursor.next))
+        };
+        self.log.grown.wait_while_for(&mut self.log.ends.lock(), is_dry, timeout);
+        Ok(())
+    }
+}
+
+/// The directory's lock keeps other processes out.
+struct SoleMember {
+    partitions: Vec<Partition>,
+    is_new: bool,
+}
+
+impl Membership for SoleMember {
+    fn poll(&mut self, timeout: Duration) -> Result<Vec<Partition>, Fault> {
+        if !std::mem::take(&mut self.is_new) {
+            std::thread::sleep(timeout);
+        }
+        Ok(self.partitions.clone())
+    }
+}

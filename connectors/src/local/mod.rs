@@ -1,0 +1,53 @@
+//! One directory on this machine. It holds checkpoints and, without a cluster, the log and the store too.
+
+mod checkpoint;
+mod log;
+mod store;
+
+use std::path::Path;
+
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
+pub use log::LocalLog;
+use stablepipe_pipeline::Fault;
+pub use store::LocalStore;
+
+#[derive(Clone)]
+pub struct LocalDisk {
+    database: Database,
+}
+
+impl LocalDisk {
+    pub fn open(directory: &Path) -> Result<Self, Fault> {
+        let builder = Database::builder(directory).cache_size(32 << 20).journal_compression(CompressionType::None);
+        // A restart replays the journal, so keep it short.
+        match builder.max_journaling_size(128 << 20).open() {
+            Ok(database) => Ok(Self { database }),
+            Err(fjall::Error::Locked) => {
+                Err(Fault::Halt(format!("another process is using {}; give each its own", directory.display())))
+            }
+            Err(error) => Err(Fault::Halt(format!("cannot open {}: {error}", directory.display()))),
+        }
+    }
+
+    fn keyspace(&self, name: &str, options: KeyspaceCreateOptions) -> Result<Keyspace, Fault> {
+        self.database.keyspace(name, || options.max_memtable_size(16 << 20)).map_err(fault)
+    }
+
+    /// Atomic, and on the disk itself when its commit returns.
+    fn durable_batch(&self) -> OwnedWriteBatch {
+        self.database.batch().durability(Some(PersistMode::SyncData))
+    }
+}
+
+fn fault(error: fjall::Error) -> Fault {
+    Fault::Retry(format!("the data directory failed: {error}"))
+}
+
+/// Sorts by name, then by number.
+fn numbered_key(name: &str, number: i64) -> Vec<u8> {
+    [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
+}
+
+fn trailing_number(bytes: &[u8]) -> i64 {
+    i64::from_be_bytes(*bytes.last_chunk().expect("it was written with a number at its end"))
+}

@@ -1,0 +1,77 @@
+use std::{ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+use fjall::{Keyspace, KeyspaceCreateOptions};
+use parking_lot::Mutex;
+use stablepipe_pipeline::{
+    Fault,
+    ports::{Store, StoreRow, StoreTable},
+};
+
+use super::{LocalDisk, fault, numbered_key, trailing_number};
+
+/// A value is the row's body, then its version.
+#[derive(Clone)]
+pub struct LocalStore {
+    disk: LocalDisk,
+    rows: Keyspace,
+    /// Makes comparing versions and writing one step.
+    writing: Arc<Mutex<()>>,
+}
+
+impl LocalStore {
+    pub fn open(disk: &LocalDisk) -> Result<Self, Fault> {
+        let rows = disk.keyspace("store", KeyspaceCreateOptions::default())?;
+        Ok(Self { disk: disk.clone(), rows, writing: Arc::default() })
+    }
+
+    fn write_now(&self, name: &str, rows: Vec<StoreRow>) -> fjall::Result<()> {
+        let writing = self.writing.lock();
+        let mut batch = self.disk.database.batch();
+        for StoreRow { number, version, mut body } in rows {
+            let key = numbered_key(name, number);
+            if self.rows.get(&key)?.is_none_or(|stored| trailing_number(&stored) < version) {
+                body.extend(version.to_be_bytes());
+                batch.insert(&self.rows, key, body);
+            }
+        }
+        batch.commit()?;
+        drop(writing);
+        self.disk.database.persist(fjall::PersistMode::SyncData)
+    }
+
+    fn read_now(&self, name: &str, numbers: Range<i64>) -> fjall::Result<Vec<StoreRow>> {
+        let entries = self.rows.range(numbered_key(name, numbers.start)..numbered_key(name, numbers.end));
+        let row = |entry: fjall::Guard| {
+            let (key, value) = entry.into_inner()?;
+            let body = value[..value.len() - size_of::<i64>()].to_vec();
+            Ok(StoreRow { number: trailing_number(&key), version: trailing_number(&value), body })
+        };
+        entries.map(row).collect()
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        table: StoreTable,
+        owner: &str,
+        work: impl FnOnce(&Self, &str) -> fjall::Result<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (store, name) = (self.clone(), format!("{}/{owner}", table.name()));
+        let done = tokio::task::spawn_blocking(move || work(&store, &name)).await;
+        done.map_err(Fault::retry("the local store"))?.map_err(fault)
+    }
+}
+
+#[async_trait]
+impl Store for LocalStore {
+    async fn write(&self, table: StoreTable, owner: &str, rows: Vec<StoreRow>) -> Result<(), Fault> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.off_thread(table, owner, |store, name| store.write_now(name, rows)).await
+    }
+
+    async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault> {
+        self.off_thread(table, owner, |store, name| store.read_now(name, numbers)).await
+    }
+}

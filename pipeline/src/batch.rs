@@ -1,0 +1,111 @@
+use std::ops::Range;
+
+use stablepipe_schemas::{Record, Row, Topic};
+
+use crate::ports::Partition;
+
+/// Encoded records on their way to the log.
+#[derive(Default)]
+pub struct Batch {
+    shard: i32,
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    partition: Partition,
+    key: Range<usize>,
+    /// The value runs from the key's end to here. An empty one is a tombstone.
+    end: usize,
+    keep: Option<Keep>,
+}
+
+pub struct Outgoing<'a> {
+    pub partition: &'a Partition,
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+    /// Set if the record is also the stage's state.
+    pub keep: Option<Keep>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Keep {
+    Open,
+    Closed,
+    Deleted,
+}
+
+impl Batch {
+    pub fn new(shard: i32) -> Self {
+        Self { shard, ..Self::default() }
+    }
+
+    /// Adds a record for this batch's own shard.
+    pub fn send(&mut self, topic: Topic, key: &str, record: &impl Record) {
+        self.send_to(Partition::new(topic, self.shard), key, record);
+    }
+
+    pub fn send_to(&mut self, partition: Partition, key: &str, record: &impl Record) {
+        self.push(partition, None, |out| out.extend_from_slice(key.as_bytes()), |out| record.encode_into(out));
+    }
+
+    pub fn forward(&mut self, partition: Partition, key: &[u8], value: &[u8]) {
+        self.push(partition, None, |out| out.extend_from_slice(key), |out| out.extend_from_slice(value));
+    }
+
+    pub fn put<R: Row>(&mut self, row: &R) {
+        let keep = if row.is_open() { Keep::Open } else { Keep::Closed };
+        let partition = Partition::new(R::TOPIC, self.shard);
+        self.push(partition, Some(keep), |out| R::write_key(&row.id(), out), |out| row.encode_into(out));
+    }
+
+    pub fn delete<R: Row>(&mut self, id: &R::Id) {
+        self.push(Partition::new(R::TOPIC, self.shard), Some(Keep::Deleted), |out| R::write_key(id, out), |_| {});
+    }
+
+    /// Sets or deletes an open row whose topic its type does not fix.
+    pub fn set(&mut self, topic: Topic, key: &str, row: Option<&impl Record>) {
+        self.push(
+            Partition::new(topic, self.shard),
+            Some(if row.is_some() { Keep::Open } else { Keep::Deleted }),
+            |out| out.extend_from_slice(key.as_bytes()),
+            |out| row.into_iter().for_each(|row| row.encode_into(out)),
+        );
+    }
+
+    fn push(
+        &mut self,
+        partition: Partition,
+        keep: Option<Keep>,
+        write_key: impl FnOnce(&mut Vec<u8>),
+        write_value: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let start = self.bytes.len();
+        write_key(&mut self.bytes);
+        let key = start..self.bytes.len();
+        write_value(&mut self.bytes);
+        self.entries.push(Entry { partition, key, end: self.bytes.len(), keep });
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
+        self.entries.iter().map(|entry| Outgoing {
+            partition: &entry.partition,
+            key: &self.bytes[entry.key.clone()],
+            value: Some(&self.bytes[entry.key.end..entry.end]).filter(|value| !value.is_empty()),
+            keep: entry.keep,
+        })
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.entries.clear();
+    }
+}

@@ -1,0 +1,198 @@
+//! The table of six-tuples that are open or in quarantine. Orders write it, and the matcher joins against it.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+    ops::RangeInclusive,
+};
+
+use foldhash::HashMap;
+use stablepipe_schemas::{
+    Address, AddressMode, Amount, Instruction, Name, Order, OrderId, PaymentInstruction, Tenant, Timestamp,
+};
+
+use super::{
+    addresses::{Account, Addresses},
+    turn::Turn,
+};
+use crate::Fault;
+
+#[derive(Default)]
+pub struct Instructions {
+    pub addresses: Addresses,
+    holds: Holds,
+    /// Per chain, when each quarantine ends.
+    releases: HashMap<Name, BinaryHeap<Reverse<(Timestamp, Key)>>>,
+}
+
+#[derive(Default)]
+struct Holds {
+    /// Sorted by address and then amount, so that near misses are neighbours.
+    by_key: BTreeMap<Key, Hold>,
+    /// Each (chain, token contract) in use. Keys hold an index, to stay small.
+    rails: Vec<(Name, Address)>,
+}
+
+/// The six-tuple: an account stands for org, environment and address, and a rail for chain and asset.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+#[repr(Rust, packed(4))]
+struct Key {
+    account: Account,
+    amount: Amount,
+    rail: u16,
+}
+
+#[derive(Clone, Copy)]
+pub struct Hold {
+    pub order: OrderId,
+    pub valid_from: Timestamp,
+    /// False in quarantine.
+    pub is_open: bool,
+}
+
+/// A hold and what it is on.
+pub struct Neighbour<'a> {
+    pub hold: Hold,
+    pub chain: &'a Name,
+    pub contract: Address,
+    pub amount: Amount,
+}
+
+impl Holds {
+    fn key(&mut self, account: Account, amount: Amount, chain: &Name, contract: Address) -> Key {
+        let rail = self.rail(chain, contract).unwrap_or_else(|| {
+            self.rails.push((chain.clone(), contract));
+            self.rails.len() as u16 - 1
+        });
+        Key { account, amount, rail }
+    }
+
+    fn rail(&self, chain: &Name, contract: Address) -> Option<u16> {
+        self.rails.iter().position(|rail| rail.1 == contract && rail.0 == chain).map(|index| index as u16)
+    }
+
+    fn on(&self, account: Account, amounts: RangeInclusive<Amount>) -> impl Iterator<Item = Neighbour<'_>> {
+        let first = Key { account, amount: *amounts.start(), rail: 0 };
+        let last = Key { account, amount: *amounts.end(), rail: u16::MAX };
+        // An open range searches the tree once, not twice.
+        self.by_key.range(first..).take_while(move |(key, _)| **key <= last).map(|(key, hold)| {
+            let (chain, contract) = &self.rails[key.rail as usize];
+            Neighbour { hold: *hold, chain, contract: *contract, amount: key.amount }
+        })
+    }
+
+    /// An open amount is kept off an address's other chains too: a payer on the wrong one must not pay a stranger's order.
+    fn have_room(&self, account: Account, amount: Amount, chain: &Name, contract: Address) -> bool {
+        !self
+            .on(account, amount..=amount)
+            .any(|near| near.hold.is_open || (near.contract == contract && near.chain == chain))
+    }
+}
+
+impl Instructions {
+    /// The hold on exactly this six-tuple.
+    pub fn exact(&self, account: Account, amount: Amount, chain: &Name, contract: Address) -> Option<Hold> {
+        self.holds.by_key.get(&Key { account, amount, rail: self.holds.rail(chain, contract)? }).copied()
+    }
+
+    /// The holds on an account, on any chain, by ascending amount.
+    pub fn on(&self, account: Account, amounts: RangeInclusive<Amount>) -> impl Iterator<Item = Neighbour<'_>> {
+        self.holds.on(account, amounts)
+    }
+
+    pub fn have_room(&self, account: Account, amount: Amount, chain: &Name, contract: Address) -> bool {
+        self.holds.have_room(account, amount, chain, contract)
+    }
+
+    /// An account from the pool on which this amount is free.
+    pub fn pick(
+        &mut self,
+        tenant: &Tenant,
+        mode: AddressMode,
+        amount: Amount,
+        chain: &Name,
+        contract: Address,
+    ) -> Option<Account> {
+        self.addresses.pick(tenant, chain, mode, |account| self.holds.have_room(account, amount, chain, contract))
+    }
+
+    pub fn is_open(&self, order: &Order, place: &PaymentInstruction) -> bool {
+        let hold = self.exact(self.account(order, place), order.amount, &place.chain, place.contract);
+        hold.is_some_and(|hold| hold.is_open && hold.order == order.id)
+    }
+
+    pub fn open(&mut self, order: &Order, turn: &mut Turn) {
+        for place in &order.instructions {
+            let row = row(order, place, None);
+            let replaced = self.insert(self.account(order, place), &row);
+            assert!(replaced.is_none(), "a six-tuple belongs to one order");
+            turn.out.put(&row);
+        }
+    }
+
+    /// Moves the order's open instructions on the chains that are `ending` into quarantine.
+    pub fn close(&mut self, order: &Order, ending: impl Fn(&Name) -> bool, until: Timestamp, turn: &mut Turn) {
+        for place in order.instructions.iter().filter(|place| ending(&place.chain)) {
+            let account = self.account(order, place);
+            let key = self.holds.key(account, order.amount, &place.chain, place.contract);
+            let hold = self.holds.by_key.get_mut(&key).filter(|hold| hold.is_open && hold.order == order.id);
+            let Some(hold) = hold else { continue };
+            hold.is_open = false;
+            self.addresses.vacate(account, &place.chain);
+            self.releases.entry(place.chain.clone()).or_default().push(Reverse((until, key)));
+            turn.out.put(&row(order, place, Some(until)));
+        }
+    }
+
+    /// Ends quarantines by the chain's own time, so that a late payer is recognised however far behind we read.
+    pub fn release(&mut self, chain: &Name, chain_time: Timestamp, turn: &mut Turn) {
+        let Some(releases) = self.releases.get_mut(chain) else { return };
+        while let Some(&Reverse((until, key))) = releases.peek()
+            && until < chain_time
+        {
+            releases.pop();
+            self.holds.by_key.remove(&key);
+            let Tenant { org, env } = self.addresses.tenant(key.account).clone();
+            let (contract, address) = (self.holds.rails[key.rail as usize].1, self.addresses.address(key.account));
+            turn.out.delete::<Instruction>(&(org, env, chain.clone(), contract, address, key.amount));
+        }
+    }
+
+    pub fn restore(&mut self, row: &Instruction) -> Result<(), Fault> {
+        let missing = || Fault::Halt(format!("an instruction names {}, which payment.addresses lacks", row.address));
+        let account = self.addresses.find(row.env, &row.address).ok_or_else(missing)?;
+        self.addresses.restore_use(account, row.valid_from);
+        self.insert(account, row);
+        Ok(())
+    }
+
+    fn insert(&mut self, account: Account, row: &Instruction) -> Option<Hold> {
+        let key = self.holds.key(account, row.amount, &row.chain, row.contract);
+        match row.quarantined_until {
+            None => self.addresses.occupy(account, &row.chain),
+            Some(until) => self.releases.entry(row.chain.clone()).or_default().push(Reverse((until, key))),
+        }
+        let is_open = row.quarantined_until.is_none();
+        self.holds.by_key.insert(key, Hold { order: row.payment_order_id, valid_from: row.valid_from, is_open })
+    }
+
+    fn account(&self, order: &Order, place: &PaymentInstruction) -> Account {
+        self.addresses.find(order.env, &place.address).expect("orders name managed addresses")
+    }
+}
+
+fn row(order: &Order, place: &PaymentInstruction, quarantined_until: Option<Timestamp>) -> Instruction {
+    Instruction {
+        org: order.org.clone(),
+        env: order.env,
+        chain: place.chain.clone(),
+        asset: place.asset.clone(),
+        contract: place.contract,
+        address: place.address,
+        amount: order.amount,
+        payment_order_id: order.id,
+        valid_from: order.valid_from,
+        valid_until: order.valid_until,
+        quarantined_until,
+    }
+}

@@ -1,0 +1,160 @@
+//! One shard: orders, matcher and confirmation, decided by one thread and committed in one transaction.
+
+mod addresses;
+mod blocks;
+mod commands;
+mod confirmation;
+mod exceptions;
+mod instructions;
+mod matcher;
+mod orders;
+mod turn;
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use stablepipe_schemas::{
+    ChainProgress, ChainRecord, Counters, EvmLog, Instruction, ManagedAddress, Name, Order, PaymentException, Record,
+    RequestKey, Row, Topic, Transfer,
+};
+
+use self::{
+    confirmation::Confirmation, exceptions::Exceptions, instructions::Instructions, orders::Orders, turn::Turn,
+};
+use crate::{
+    Batch, Fault,
+    chains::Chain,
+    ports::Message,
+    stage::{Applied, Context, Stage},
+    table::Table,
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub chains: Vec<Chain>,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How long after its deadline an order can still be paid.
+    pub grace: Duration,
+    /// How far a chain's or a client's clock may be from ours.
+    pub clock_skew: Duration,
+    /// How long an unpaid order's six-tuples stay out of use.
+    pub quarantine: Duration,
+    pub paid_quarantine: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            grace: Duration::from_mins(1),
+            clock_skew: Duration::from_secs(30),
+            quarantine: Duration::from_hours(24),
+            paid_quarantine: Duration::from_hours(1),
+        }
+    }
+}
+
+pub struct Engine {
+    shard: i32,
+    shards: i32,
+    counters: Table<Counters>,
+    stages: Stages,
+}
+
+struct Stages {
+    settings: Arc<Settings>,
+    orders: Orders,
+    instructions: Instructions,
+    confirmation: Confirmation,
+    exceptions: Exceptions,
+    /// Per chain, the logs of a block whose header is still to come.
+    unsealed: HashMap<Name, Vec<EvmLog>>,
+}
+
+impl Engine {
+    pub fn new(settings: Arc<Settings>, shard: i32, shards: i32) -> Self {
+        let stages = Stages {
+            orders: Orders::new(settings.clone()),
+            instructions: Instructions::default(),
+            confirmation: Confirmation::new(&settings.chains),
+            exceptions: Exceptions::default(),
+            unsealed: HashMap::default(),
+            settings,
+        };
+        Self { shard, shards, counters: Table::default(), stages }
+    }
+}
+
+impl Stage for Engine {
+    // Addresses come before the instructions that name them.
+    const CHANGELOGS: &[Topic] = &[
+        Topic::Addresses,
+        Topic::Instructions,
+        Topic::Orders,
+        Topic::Transfers,
+        Topic::Exceptions,
+        Topic::EngineState,
+    ];
+
+    fn inputs(&self) -> Vec<Topic> {
+        let chains = self.stages.settings.chains.iter().map(|chain| Topic::ChainRaw(chain.name.clone()));
+        [Topic::Commands, Topic::EngineRequests].into_iter().chain(chains).collect()
+    }
+
+    fn is_open(row: &[u8]) -> Result<bool, Fault> {
+        Ok(if Order::is(row) {
+            Order::decode(row)?.is_open()
+        } else if Transfer::is(row) {
+            Transfer::decode(row)?.is_open()
+        } else {
+            !(PaymentException::is(row) || RequestKey::is(row))
+        })
+    }
+
+    fn restore(&mut self, row: &[u8]) -> Result<(), Fault> {
+        let stages = &mut self.stages;
+        if ManagedAddress::is(row) {
+            stages.instructions.addresses.restore(&ManagedAddress::decode(row)?);
+        } else if Instruction::is(row) {
+            stages.instructions.restore(&Instruction::decode(row)?)?;
+        } else if Order::is(row) {
+            stages.orders.table.restore(Order::decode(row)?);
+        } else if Transfer::is(row) {
+            stages.confirmation.transfers.restore(Transfer::decode(row)?);
+        } else if ChainProgress::is(row) {
+            stages.confirmation.restore(ChainProgress::decode(row)?);
+        } else {
+            self.counters.restore(Counters::decode(row)?);
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<(), Fault> {
+        let stages = &mut self.stages;
+        stages.instructions.addresses.resume();
+        stages.confirmation.resume();
+        stages.orders.resume(&stages.confirmation.transfers, &stages.instructions);
+        Ok(())
+    }
+
+    fn apply(&mut self, topic: &Topic, message: &Message, context: Context) -> Result<Applied, Fault> {
+        self.stages.confirmation.start_clocks(context.now);
+        let turn = &mut Turn::new(context, &mut self.counters);
+        match topic {
+            Topic::ChainRaw(chain) => return self.stages.on_chain(chain, ChainRecord::decode(&message.value)?, turn),
+            Topic::Commands => self.stages.on_command(message, self.shard, self.shards, turn)?,
+            _ => self.stages.on_request(message, turn)?,
+        }
+        Ok(Applied::Fully)
+    }
+
+    fn flush(&mut self, out: &mut Batch) {
+        self.stages.orders.flush(out);
+        self.stages.confirmation.flush(out);
+        self.stages.exceptions.flush(out);
+        self.counters.flush(out);
+    }
+}

@@ -1,0 +1,107 @@
+use stablepipe_schemas::{
+    CreateOrder, Order, OrderId, Reason, Refusal, RefusalCode, RequestDigest, RequestKey, RequestKeyId, Status, Step,
+    Tenant,
+};
+
+use super::{Orders, allocate::allocate, announce, validate::validate};
+use crate::{
+    Fault,
+    engine::{
+        instructions::Instructions,
+        turn::{Declined, Turn},
+    },
+};
+
+impl Orders {
+    pub fn create(
+        &mut self,
+        tenant: &Tenant,
+        request: &CreateOrder,
+        is_stalled: impl Fn(&str) -> bool,
+        instructions: &mut Instructions,
+        turn: &mut Turn,
+    ) -> Result<Order, Declined> {
+        let id = OrderId::of(&scoped(tenant, &request.merchant_order_id));
+        let own_key = request.idempotency_key.as_deref().filter(|key| *key != request.merchant_order_id);
+        let request_digest = digest(request);
+
+        // Before validation, so that a retry after the deadline still gets its answer.
+        let is_taken = self.table.fetch(&id, turn.archive)?.is_some();
+        let key = own_key.unwrap_or(&request.merchant_order_id);
+        let namesake = if own_key.is_some() { Some(OrderId::of(&scoped(tenant, key))) } else { is_taken.then_some(id) };
+        if let Some(original) = self.created_with(RequestKeyId::of(&scoped(tenant, key)), namesake, turn)? {
+            if original.request_digest != request_digest {
+                let message = "idempotency key reused with different request body";
+                return Err(Refusal::new(RefusalCode::IdempotencyKeyReused, message).into());
+            }
+            return Ok(original.as_created());
+        }
+        if is_taken {
+            return Err(Refusal::new(RefusalCode::MerchantOrderIdUsed, "merchant_order_id already used").into());
+        }
+
+        let wish = validate(tenant, request, &self.settings, turn.now)?;
+        let (amount, places) = allocate(tenant, &wish, turn.counters(tenant).orders, is_stalled, instructions)?;
+        let timing = self.settings.timing;
+        let order = Order {
+            id,
+            org: tenant.org.clone(),
+            env: tenant.env,
+            number: turn.next(tenant, |counters| &mut counters.orders),
+            merchant_order_id: request.merchant_order_id.as_str().into(),
+            idempotency_key: own_key.map(String::from),
+            request_digest,
+            status: Status::Created,
+            version: 1,
+            amount,
+            requested_amount: wish.amount,
+            accepted_assets: request.accepted_assets.clone(),
+            instructions: places,
+            metadata: request.metadata.clone(),
+            created_at: turn.now,
+            expires_at: request.expires_at,
+            valid_from: turn.now - timing.clock_skew,
+            valid_until: request.expires_at + timing.grace,
+            transfer_id: None,
+            paid_asset: None,
+            timeline: vec![Step { status: Status::Created, reason: Reason::OrderCreated, at: turn.now }],
+        };
+        if let Some(key) = own_key {
+            self.request_keys.put(RequestKey { id: RequestKeyId::of(&scoped(tenant, key)), payment_order_id: id });
+        }
+        instructions.open(&order, turn);
+        self.deadlines.arm(&order, |_| true);
+        announce(&order, None, None, turn);
+        self.table.put(order.clone());
+        Ok(order)
+    }
+
+    /// The order that an idempotency key made. Most clients use the merchant's order id as the key, and then the
+    /// order itself, the key's `namesake`, is the only record of it.
+    fn created_with(
+        &mut self,
+        key: RequestKeyId,
+        namesake: Option<OrderId>,
+        turn: &Turn,
+    ) -> Result<Option<&Order>, Fault> {
+        match (self.request_keys.fetch(&key, turn.archive)?, namesake) {
+            (Some(known), _) => self.table.fetch(&known.payment_order_id, turn.archive),
+            (None, Some(id)) => {
+                Ok(self.table.fetch(&id, turn.archive)?.filter(|order| order.idempotency_key.is_none()))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+fn scoped<'a>(tenant: &'a Tenant, name: &'a str) -> [&'a [u8]; 3] {
+    [tenant.org.as_bytes(), tenant.env.as_str().as_bytes(), name.as_bytes()]
+}
+
+fn digest(request: &CreateOrder) -> RequestDigest {
+    let expires_at = request.expires_at.0.to_be_bytes();
+    let optional = [&request.metadata, &request.address].map(|field| field.as_deref().unwrap_or_default());
+    let fields = [&*request.merchant_order_id, &request.amount, &request.amount_mode].into_iter().chain(optional);
+    let pairs = request.accepted_assets.iter().flat_map(|pair| [&*pair.chain, &pair.asset]);
+    RequestDigest::of(&fields.chain(pairs).map(str::as_bytes).chain([&expires_at[..]]).collect::<Vec<_>>())
+}

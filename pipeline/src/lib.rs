@@ -1,0 +1,17 @@
+//! The stages, which are pure state machines, and the runtime that drives them through the ports.
+
+mod batch;
+pub mod chains;
+pub mod control;
+pub mod engine;
+mod fault;
+pub mod follower;
+pub mod lane;
+pub mod normalizer;
+pub mod ports;
+pub mod runtime;
+pub mod stage;
+mod table;
+
+pub use batch::{Batch, Keep, Outgoing};
+pub use fault::Fault;

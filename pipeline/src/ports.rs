@@ -1,0 +1,202 @@
+//! All that the runtime needs from outside. `connectors` implements each port, and tests each with one suite.
+
+use std::{fmt, ops::Range, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use stablepipe_schemas::{Attempt, BlockHeader, Endpoint, Event, EvmLog, Timestamp, Topic};
+
+use crate::{Batch, Fault};
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Partition {
+    pub topic: Topic,
+    pub index: i32,
+}
+
+impl Partition {
+    /// The partition of `topic` that serves `shard`.
+    pub fn new(topic: Topic, shard: i32) -> Self {
+        Self { index: if topic.is_sharded() { shard } else { 0 }, topic }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}[{}]", self.topic, self.index)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub offset: i64,
+    /// When the log took it, by the log's clock.
+    pub at: Timestamp,
+    pub key: Vec<u8>,
+    /// Empty for a tombstone.
+    pub value: Vec<u8>,
+}
+
+/// Which end of a partition is meant.
+#[derive(Clone, Copy, Debug)]
+pub enum End {
+    /// Before the first transaction that is still open: all of it can be read now.
+    Stable,
+    /// After everything that was ever acknowledged. A reader gets there once open transactions end.
+    Written,
+}
+
+/// Partitioned, ordered, durable topics. Every call may block.
+pub trait Log: Send + Sync {
+    /// Creates the topics that do not exist yet.
+    fn create_topics(&self, topics: &[Topic]) -> Result<(), Fault>;
+
+    /// The number of partitions of every sharded topic.
+    fn shards(&self) -> i32;
+
+    /// Writes outside any transaction, and returns when the records are durable.
+    fn append(&self, batch: &Batch) -> Result<(), Fault>;
+
+    /// The first offset that is still kept, and the end. Offsets between them have gaps.
+    fn offsets(&self, partition: &Partition, end: End) -> Result<Range<i64>, Fault>;
+
+    /// Reads committed records from the given offsets.
+    fn reader(&self, starts: &[(Partition, i64)]) -> Result<Box<dyn Reader>, Fault>;
+
+    /// Fences the previous writer of this `group` and `slot`, and discards what it had not committed.
+    fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault>;
+
+    fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault>;
+
+    /// Asks for a share of the partitions of `topics`.
+    fn join(&self, group: &str, topics: &[Topic]) -> Result<Box<dyn Membership>, Fault>;
+}
+
+/// Inputs are numbered in the order given to [`Log::reader`].
+pub trait Reader: Send {
+    /// A record that has already arrived, if there is one. Halts if the offset is no longer kept.
+    fn next(&mut self, input: usize) -> Result<Option<Message>, Fault>;
+
+    /// Everything below this offset has been returned, or is a gap.
+    fn position(&mut self, input: usize) -> Result<i64, Fault>;
+
+    /// Returns when more may have arrived on an input that `next` found empty.
+    fn wait(&mut self, timeout: Duration) -> Result<(), Fault>;
+}
+
+/// After an error the outcome is unknown: drop the writer, make a new one, and restore.
+pub trait Writer: Send {
+    /// Adds records to the open transaction.
+    fn send(&mut self, batch: &Batch) -> Result<(), Fault>;
+
+    /// Adds the `last` records, and makes all of them and the group's next offsets visible together.
+    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault>;
+}
+
+/// Says who should work. Only a [`Writer`]'s fence says who may.
+pub trait Membership: Send {
+    /// The partitions held after waiting up to `timeout` for a change.
+    fn poll(&mut self, timeout: Duration) -> Result<Vec<Partition>, Fault>;
+}
+
+/// This machine's disk, where each job keeps a checkpoint of its changelog.
+pub trait Disk: Send + Sync {
+    fn checkpoint(&self, name: &str) -> Result<Box<dyn Checkpoint>, Fault>;
+}
+
+/// A sorted map.
+pub trait Checkpoint: Send {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault>;
+
+    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault>;
+
+    /// Applies all changes or none. Keys ascend, and `None` deletes.
+    fn write(&mut self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault>;
+
+    fn clear(&mut self) -> Result<(), Fault>;
+}
+
+/// The delivery ledger and the query tables: numbered rows under an owner, such as a tenant or an endpoint.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// A row replaces only one of a lower version, so a replay or a stale process changes nothing.
+    async fn write(&self, table: StoreTable, owner: &str, rows: Vec<StoreRow>) -> Result<(), Fault>;
+
+    /// The rows that exist in the range, in order.
+    async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault>;
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct StoreRow {
+    pub number: i64,
+    pub version: i64,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum StoreTable {
+    Orders,
+    Exceptions,
+    /// One byte per listed row, from which lists are filtered and counted.
+    Labels,
+    Events,
+    Deliveries,
+    /// Per endpoint, the first event that may still need sending.
+    Cursors,
+}
+
+impl StoreTable {
+    pub const ALL: [Self; 6] =
+        [Self::Orders, Self::Exceptions, Self::Labels, Self::Events, Self::Deliveries, Self::Cursors];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Orders => "orders",
+            Self::Exceptions => "exceptions",
+            Self::Labels => "labels",
+            Self::Events => "events",
+            Self::Deliveries => "webhook_deliveries",
+            Self::Cursors => "webhook_cursors",
+        }
+    }
+}
+
+/// A chain's node. Every call has a deadline, and no error names the node's URL.
+#[async_trait]
+pub trait Node: Send + Sync {
+    /// Fails unless the node serves the expected network.
+    async fn check_network(&self) -> Result<(), Fault>;
+
+    async fn header(&self, block: BlockRef) -> Result<Option<BlockHeader>, Fault>;
+
+    /// A block with all its logs of watched tokens, or an error: never some of them.
+    async fn block(&self, number: i64) -> Result<(BlockHeader, Vec<EvmLog>), Fault>;
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum BlockRef {
+    Latest,
+    Safe,
+    Finalized,
+    Number(i64),
+}
+
+/// Signs an event and posts it to a merchant, once.
+#[async_trait]
+pub trait Courier: Send + Sync {
+    /// A fault is ours, and uses up no attempt.
+    async fn deliver(&self, endpoint: &Endpoint, event: &Event<'_>) -> Result<Attempt, Fault>;
+}
+
+/// The time of day. Only the runtime and the connectors read it.
+pub fn wall_clock() -> Timestamp {
+    Timestamp::default() + std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// What a stateful job runs on.
+#[derive(Clone)]
+pub struct Ports {
+    pub log: Arc<dyn Log>,
+    pub disk: Arc<dyn Disk>,
+    /// Tells this installation's checkpoints from another's in the same directory.
+    pub deployment_id: String,
+}

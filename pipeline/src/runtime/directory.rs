@@ -1,0 +1,167 @@
+//! Every process's copy of the small tables: API keys, webhook endpoints and facts about the installation.
+
+use std::{sync::Arc, time::Instant};
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use stablepipe_schemas::{
+    ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Record, Tenant, Timestamp, Topic,
+};
+use tokio::sync::watch;
+
+use super::{Supervisor, supervisor::TICK};
+use crate::{
+    Batch, Fault,
+    ports::{End, Log, Partition, Reader},
+};
+
+const CATCH_UP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
+
+pub struct Directory {
+    log: Arc<dyn Log>,
+    tail: Mutex<Tail>,
+    tables: RwLock<Tables>,
+    endpoints_changed: watch::Sender<()>,
+}
+
+struct Tail {
+    reader: Box<dyn Reader>,
+    /// All that was written before this moment has been read.
+    complete_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Tables {
+    deployment: Option<Deployment>,
+    enrolled_at: HashMap<Name, Timestamp>,
+    tenants_by_digest: HashMap<String, Tenant>,
+    endpoints: HashMap<EndpointId, Arc<Endpoint>>,
+}
+
+/// A record that the directory keeps.
+pub trait Entry: Record {
+    fn key(&self) -> String;
+}
+
+impl Entry for Deployment {
+    fn key(&self) -> String {
+        "deployment".into()
+    }
+}
+
+impl Entry for ChainEnrolment {
+    fn key(&self) -> String {
+        format!("chain/{}", self.chain)
+    }
+}
+
+impl Entry for ApiKey {
+    fn key(&self) -> String {
+        self.id.to_string()
+    }
+}
+
+impl Entry for Endpoint {
+    fn key(&self) -> String {
+        self.id.to_string()
+    }
+}
+
+const PARTITION: Partition = Partition { topic: Topic::Directory, index: 0 };
+
+impl Directory {
+    /// Reads all of it, and keeps following it.
+    pub fn start(supervisor: &mut Supervisor, log: Arc<dyn Log>) -> Result<Arc<Self>, Fault> {
+        let reader = log.reader(&[(PARTITION, log.offsets(&PARTITION, End::Written)?.start)])?;
+        let tail = Mutex::new(Tail { reader, complete_at: None });
+        let directory =
+            Arc::new(Self { log, tail, tables: RwLock::default(), endpoints_changed: watch::Sender::new(()) });
+        directory.catch_up(Instant::now())?;
+        let followed = directory.clone();
+        supervisor.spawn("directory", move |job| {
+            while !job.is_stopping() {
+                let mut tail = followed.tail.lock();
+                tail.reader.wait(std::time::Duration::ZERO)?;
+                followed.drain(&mut *tail.reader)?;
+                drop(tail);
+                job.report(Ok(()));
+                job.sleep(TICK);
+            }
+            Ok(())
+        });
+        Ok(directory)
+    }
+
+    /// Blocks until all that any process wrote before `moment` is here. Callers that wait together share one look.
+    pub fn catch_up(&self, moment: Instant) -> Result<(), Fault> {
+        let mut tail = self.tail.lock();
+        if tail.complete_at > Some(moment) {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let too_slow = || Fault::Retry(format!("{PARTITION} cannot be read to its end"));
+        if started > moment + CATCH_UP_TIMEOUT {
+            return Err(too_slow());
+        }
+        let end = self.log.offsets(&PARTITION, End::Written)?.end;
+        loop {
+            self.drain(&mut *tail.reader)?;
+            if tail.reader.position(0)? >= end {
+                tail.complete_at = Some(started);
+                return Ok(());
+            }
+            if started.elapsed() > CATCH_UP_TIMEOUT {
+                return Err(too_slow());
+            }
+            tail.reader.wait(TICK)?;
+        }
+    }
+
+    /// Blocks until the entry is durable and can be read here.
+    pub fn put(&self, entry: &impl Entry) -> Result<(), Fault> {
+        let mut batch = Batch::new(0);
+        batch.send(Topic::Directory, &entry.key(), entry);
+        self.log.append(&batch)?;
+        self.catch_up(Instant::now())
+    }
+
+    fn drain(&self, reader: &mut dyn Reader) -> Result<(), Fault> {
+        while let Some(message) = reader.next(0)? {
+            let (record, mut tables) = (&message.value, self.tables.write());
+            if ApiKey::is(record) {
+                let key = ApiKey::decode(record)?;
+                tables.tenants_by_digest.insert(key.digest.clone(), key.tenant());
+            } else if Endpoint::is(record) {
+                let endpoint = Endpoint::decode(record)?;
+                tables.endpoints.insert(endpoint.id, Arc::new(endpoint));
+                self.endpoints_changed.send_replace(());
+            } else if ChainEnrolment::is(record) {
+                let ChainEnrolment { chain, at } = ChainEnrolment::decode(record)?;
+                tables.enrolled_at.insert(chain, at);
+            } else {
+                tables.deployment = Some(Deployment::decode(record)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn deployment(&self) -> Option<Deployment> {
+        self.tables.read().deployment.clone()
+    }
+
+    pub fn enrolled_at(&self, chain: &str) -> Option<Timestamp> {
+        self.tables.read().enrolled_at.get(chain).copied()
+    }
+
+    pub fn tenant_of_key(&self, digest: &str) -> Option<Tenant> {
+        self.tables.read().tenants_by_digest.get(digest).cloned()
+    }
+
+    pub fn endpoints(&self) -> Vec<Arc<Endpoint>> {
+        self.tables.read().endpoints.values().cloned().collect()
+    }
+
+    pub(super) fn watch_endpoints(&self) -> watch::Receiver<()> {
+        self.endpoints_changed.subscribe()
+    }
+}

@@ -1,0 +1,91 @@
+//! Merges a stage's inputs by the time at which the log took each record.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use crate::{
+    Fault,
+    ports::{End, Log, Message, Partition, Reader},
+};
+
+const READ_AHEAD_BYTES: usize = 1 << 20;
+
+/// A record of a later input never overtakes an older record of the first. So a block cannot be applied before the
+/// command that made the order that it pays, even if the block reaches this process sooner.
+pub struct Inputs {
+    log: Arc<dyn Log>,
+    reader: Box<dyn Reader>,
+    inputs: Vec<Input>,
+}
+
+struct Input {
+    partition: Partition,
+    arrived: VecDeque<Message>,
+    /// Records up to here exist, so nothing younger may go while they are on their way.
+    known_end: i64,
+}
+
+impl Inputs {
+    pub fn new(log: Arc<dyn Log>, starts: &[(Partition, i64)]) -> Result<Self, Fault> {
+        let input = |(partition, _): &(Partition, i64)| {
+            let known_end = log.offsets(partition, End::Stable)?.end;
+            Ok(Input { partition: partition.clone(), arrived: VecDeque::new(), known_end })
+        };
+        let inputs = starts.iter().map(input).collect::<Result<_, Fault>>()?;
+        Ok(Self { reader: log.reader(starts)?, log, inputs })
+    }
+
+    /// The oldest record and the number of its input, unless an older one may still be on its way.
+    pub fn next(&mut self) -> Result<Option<(usize, Message)>, Fault> {
+        if self.oldest().is_none() || self.is_awaiting()? {
+            self.read_ahead()?;
+            if self.is_awaiting()? {
+                return Ok(None);
+            }
+        }
+        Ok(self.oldest().and_then(|index| Some((index, self.inputs[index].arrived.pop_front()?))))
+    }
+
+    pub fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
+        self.reader.wait(timeout)
+    }
+
+    fn oldest(&self) -> Option<usize> {
+        let fronts =
+            self.inputs.iter().enumerate().filter_map(|(index, input)| Some((input.arrived.front()?.at, index)));
+        fronts.min().map(|(_, index)| index)
+    }
+
+    fn is_awaiting(&mut self) -> Result<bool, Fault> {
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            if input.arrived.is_empty() && input.known_end > 0 {
+                if self.reader.position(index)? < input.known_end {
+                    return Ok(true);
+                }
+                input.known_end = 0;
+            }
+        }
+        Ok(false)
+    }
+
+    fn read_ahead(&mut self) -> Result<(), Fault> {
+        let mut later_input_grew = false;
+        for (index, input) in self.inputs.iter_mut().enumerate().filter(|(_, input)| input.arrived.is_empty()) {
+            let mut bytes = 0;
+            while bytes < READ_AHEAD_BYTES
+                && let Some(message) = self.reader.next(index)?
+            {
+                bytes += 64 + message.value.len();
+                input.arrived.push_back(message);
+                later_input_grew |= index > 0;
+            }
+            if bytes >= READ_AHEAD_BYTES && index > 0 {
+                // It has a backlog, whose older records must not be overtaken either.
+                input.known_end = self.log.offsets(&input.partition, End::Stable)?.end;
+            }
+        }
+        if later_input_grew {
+            self.inputs[0].known_end = self.log.offsets(&self.inputs[0].partition, End::Stable)?.end;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Copies topics into the store. Versions are offsets, so a replay or a stale process changes nothing.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use stablepipe_schemas::{Order, PaymentException, Retention, Tenant, Topic};
+
+use super::{
+    Job, Listed, Supervisor,
+    listing::{Label, write_labels},
+    supervisor::TICK,
+};
+use crate::{
+    Batch, Fault,
+    ports::{End, Log, Partition, Reader, Store, StoreRow, StoreTable},
+};
+
+const GROUP: &str = "projector";
+const BATCH_RECORDS: usize = 4096;
+const TENANTS_IN_FLIGHT: usize = 64;
+/// A restart repeats at most this much work.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Projection {
+    pub topic: Topic,
+    pub table: StoreTable,
+    pub place: fn(&[u8]) -> Result<Place, Fault>,
+}
+
+/// Where a record goes.
+pub(super) struct Place {
+    pub tenant: Tenant,
+    pub number: i64,
+    pub label: Option<Label>,
+}
+
+pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Arc<dyn Store>) {
+    fn listed<L: Listed>() -> Projection {
+        let place = |record: &[u8]| {
+            let row = L::decode(record)?;
+            Ok(Place { tenant: row.owner(), number: row.number(), label: Some(row.label()) })
+        };
+        Projection { topic: L::TOPIC, table: L::TABLE, place }
+    }
+    supervisor.share(log.clone(), GROUP, vec![Topic::Orders], move |partition, job| {
+        let projections = [listed::<Order>(), listed::<PaymentException>()];
+        project(&projections, GROUP, partition.index, &*log, &*store, job, |_| {})
+    });
+}
+
+/// Runs until the job stops, and calls `written` when a tenant's new rows can be read.
+pub(super) fn project(
+    projections: &[Projection],
+    group: &str,
+    shard: i32,
+    log: &dyn Log,
+    store: &dyn Store,
+    job: &Job,
+    written: impl Fn(&Tenant),
+) -> Result<(), Fault> {
+    let mut writer = log.writer(group, job.name())?;
+    let start = |projection: &Projection| {
+        let partition = Partition::new(projection.topic.clone(), shard);
+        let first_kept = log.offsets(&partition, End::Stable)?.start;
+        let offset = match (log.committed(group, &partition)?, projection.topic.retention()) {
+            // Compaction moves the start past records that later ones replace. Retention loses records.
+            (Some(offset), Retention::Compacted) => offset.max(first_kept),
+            (offset, _) => offset.unwrap_or(first_kept),
+        };
+        Ok((partition, offset))
+    };
+    let mut next = projections.iter().map(start).collect::<Result<Vec<_>, Fault>>()?;
+    let mut reader = log.reader(&next)?;
+    let (mut committed, mut committed_at) = (next.clone(), Instant::now());
+    job.report(Ok(()));
+
+    while !job.is_stopping() {
+        let mut is_idle = true;
+        for (input, projection) in projections.iter().enumerate() {
+            let batch = read_batch(&mut *reader, input, projection, &mut next[input].1)?;
+            is_idle &= batch.is_empty();
+            let writes = stream::iter(batch).map(async |(tenant, changes)| {
+                changes.write(store, projection.table, &tenant).await?;
+                written(&tenant);
+                Ok::<_, Fault>(())
+            });
+            let Some(result) = job.block_on(writes.buffer_unordered(TENANTS_IN_FLIGHT).try_collect::<()>()) else {
+                return Ok(());
+            };
+            result?;
+        }
+        if next != committed && committed_at.elapsed() > COMMIT_INTERVAL {
+            writer.commit(&Batch::default(), &next)?;
+            (committed, committed_at) = (next.clone(), Instant::now());
+        }
+        if is_idle {
+            reader.wait(TICK)?;
+        }
+    }
+    Ok(())
+}
+
+/// The last state of each of one tenant's rows in a batch.
+#[derive(Default)]
+struct Changes {
+    rows: BTreeMap<i64, StoreRow>,
+    labels: BTreeMap<i64, Label>,
+    version: i64,
+}
+
+impl Changes {
+    /// Rows go first, so that a list never counts a row that it cannot show.
+    async fn write(self, store: &dyn Store, table: StoreTable, tenant: &Tenant) -> Result<(), Fault> {
+        store.write(table, &tenant.to_string(), self.rows.into_values().collect()).await?;
+        write_labels(store, table, tenant, self.labels, self.version).await
+    }
+}
+
+fn read_batch(
+    reader: &mut dyn Reader,
+    input: usize,
+    projection: &Projection,
+    next: &mut i64,
+) -> Result<HashMap<Tenant, Changes>, Fault> {
+    let mut batch = HashMap::<Tenant, Changes>::default();
+    for _ in 0..BATCH_RECORDS {
+        let Some(message) = reader.next(input)? else { break };
+        *next = message.offset + 1;
+        let Place { tenant, number, label } = (projection.place)(&message.value)?;
+        let changes = batch.entry(tenant).or_default();
+        changes.version = *next;
+        changes.rows.insert(number, StoreRow { number, version: *next, body: message.value });
+        changes.labels.extend(label.map(|label| (number, label)));
+    }
+    Ok(batch)
+}

@@ -1,0 +1,259 @@
+//! Delivers one endpoint's events: reads them and the ledger, does what the lane says, and records each attempt.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+
+use futures_util::future::try_join;
+use stablepipe_schemas::{Attempt, Delivery, DeliveryStatus, Endpoint, Event, EventId, Record};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::Sink;
+use crate::{
+    Fault,
+    lane::Lane,
+    ports::{StoreRow, StoreTable, wall_clock},
+};
+
+const REQUESTS_IN_FLIGHT: usize = 32;
+const PAGE_EVENTS: i64 = 256;
+/// Events beyond these are read again when their turn comes, so a backlog costs little memory.
+const CACHED_EVENTS: usize = 1024;
+/// Sending pauses while this many results wait for the ledger: a crash would repeat them.
+const UNRECORDED_RESULTS: usize = 512;
+const CURSOR_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a stopping sender waits for requests in flight and for the ledger.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+
+type Recorded = Vec<(Event<'static>, Option<Delivery>)>;
+
+enum Done {
+    Read(Recorded),
+    Attempted {
+        sequence: i64,
+        event_id: EventId,
+        earlier: Option<Delivery>,
+        attempt: Attempt,
+    },
+    /// Another process had finished it.
+    Obsolete(i64, Delivery),
+    Recorded(Vec<(i64, Delivery)>),
+}
+
+pub async fn send_all(
+    sink: Arc<Sink>,
+    endpoint: Arc<Endpoint>,
+    mut bell: watch::Receiver<()>,
+    stop: CancellationToken,
+) {
+    let ledger = Ledger { sink, endpoint };
+    let Some(floor) = stop.run_until_cancelled(ledger.persist(|| ledger.floor())).await else { return };
+    let mut sender = Sender {
+        lane: Lane::new(floor, ledger.sink.retry_schedule.clone()),
+        ledger,
+        tasks: JoinSet::new(),
+        cache: BTreeMap::new(),
+        unrecorded: Vec::new(),
+        requests: 0,
+        has_unread: true,
+        is_reading: false,
+        is_recording: false,
+        saved_floor: (floor, Instant::now()),
+    };
+    loop {
+        sender.read();
+        sender.attempt();
+        sender.record();
+        let retry_at = sender.lane.next_retry_at().filter(|_| sender.has_room());
+        let retry_in = retry_at.map(|at| at.since(wall_clock()));
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => break,
+            Some(done) = sender.tasks.join_next() => sender.finish(done.expect("a sender's tasks do not panic")),
+            Ok(()) = bell.changed() => sender.has_unread = true,
+            () = sleep(retry_in.unwrap_or_default()), if retry_in.is_some() => {}
+            () = sleep_until(sender.saved_floor.1 + CURSOR_INTERVAL), if sender.floor_is_unsaved() => {}
+        }
+    }
+    let drain = async {
+        while let Some(Ok(done)) = sender.tasks.join_next().await {
+            sender.finish(done);
+            sender.record();
+        }
+    };
+    tokio::time::timeout(STOP_GRACE, drain).await.ok();
+}
+
+struct Sender {
+    ledger: Ledger,
+    lane: Lane,
+    tasks: JoinSet<Done>,
+    /// Events that were never attempted, by sequence.
+    cache: BTreeMap<i64, Event<'static>>,
+    unrecorded: Vec<(i64, Delivery)>,
+    requests: usize,
+    has_unread: bool,
+    is_reading: bool,
+    is_recording: bool,
+    saved_floor: (i64, Instant),
+}
+
+impl Sender {
+    fn read(&mut self) {
+        if self.has_unread && !self.is_reading && self.lane.ready_count() < PAGE_EVENTS as usize {
+            (self.has_unread, self.is_reading) = (false, true);
+            let (ledger, first) = (self.ledger.clone(), self.lane.next_unread());
+            self.tasks
+                .spawn(async move { Done::Read(ledger.persist(|| ledger.read(first..first + PAGE_EVENTS)).await) });
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.requests < REQUESTS_IN_FLIGHT && self.unrecorded.len() < UNRECORDED_RESULTS
+    }
+
+    fn attempt(&mut self) {
+        while self.has_room()
+            && let Some(sequence) = self.lane.next(wall_clock())
+        {
+            self.requests += 1;
+            self.tasks.spawn(self.ledger.clone().attempt(sequence, self.cache.remove(&sequence)));
+        }
+    }
+
+    fn floor_is_unsaved(&self) -> bool {
+        !self.is_recording && self.lane.floor() > self.saved_floor.0
+    }
+
+    /// Results that arrive during one write share the next.
+    fn record(&mut self) {
+        let floor_is_due = self.floor_is_unsaved() && self.saved_floor.1.elapsed() >= CURSOR_INTERVAL;
+        if self.is_recording || (self.unrecorded.is_empty() && !floor_is_due) {
+            return;
+        }
+        self.is_recording = true;
+        let floor = floor_is_due.then(|| self.lane.floor());
+        self.saved_floor = floor.map_or(self.saved_floor, |floor| (floor, Instant::now()));
+        let (ledger, results) = (self.ledger.clone(), std::mem::take(&mut self.unrecorded));
+        self.tasks.spawn(async move {
+            ledger.persist(|| ledger.write(&results, floor)).await;
+            Done::Recorded(results)
+        });
+    }
+
+    fn finish(&mut self, done: Done) {
+        match done {
+            Done::Read(page) => {
+                self.is_reading = false;
+                self.has_unread |= page.len() == PAGE_EVENTS as usize;
+                page.into_iter().for_each(|(event, recorded)| self.admit(event, recorded));
+            }
+            Done::Attempted { sequence, event_id, earlier, attempt } => {
+                self.requests -= 1;
+                let delivery = self.lane.judge(event_id, earlier, attempt, rand::random());
+                metrics::counter!("stablepipe_webhook_attempts_total", "status" => delivery.status.as_str())
+                    .increment(1);
+                if delivery.status == DeliveryStatus::DeadLetter {
+                    tracing::warn!(endpoint = %self.ledger.endpoint.id, event = %event_id, "dead letter: retries are used up");
+                }
+                self.unrecorded.push((sequence, delivery));
+            }
+            Done::Obsolete(sequence, delivery) => {
+                self.requests -= 1;
+                self.lane.settle(sequence, &delivery);
+            }
+            Done::Recorded(results) => {
+                self.is_recording = false;
+                results.iter().for_each(|(sequence, delivery)| self.lane.settle(*sequence, delivery));
+            }
+        }
+    }
+
+    fn admit(&mut self, event: Event<'static>, recorded: Option<Delivery>) {
+        if !self.ledger.endpoint.wants(event.kind) {
+            return self.lane.skip();
+        }
+        self.lane.admit(event.payment_order_id, recorded.as_ref());
+        if recorded.is_none() {
+            self.cache.insert(event.sequence, event);
+            if self.cache.len() > CACHED_EVENTS {
+                self.cache.pop_first();
+            }
+        }
+    }
+}
+
+/// One endpoint's rows in the store.
+#[derive(Clone)]
+struct Ledger {
+    sink: Arc<Sink>,
+    endpoint: Arc<Endpoint>,
+}
+
+impl Ledger {
+    /// Our own faults use up none of the merchant's attempts: wait them out.
+    async fn persist<T, F: Future<Output = Result<T, Fault>>>(&self, work: impl Fn() -> F) -> T {
+        loop {
+            match work().await {
+                Ok(value) => return value,
+                Err(fault) => tracing::warn!(endpoint = %self.endpoint.id, "will retry: {fault}"),
+            }
+            sleep(Duration::from_secs(2)).await;
+        }
+    }
+
+    async fn floor(&self) -> Result<i64, Fault> {
+        let cursor = self.sink.store.read(StoreTable::Cursors, &self.endpoint.id.to_string(), 0..1).await?;
+        Ok(cursor.first().map_or(self.endpoint.first_sequence, |row| row.version))
+    }
+
+    /// Stops at the first event that is not in the store yet.
+    async fn read(&self, sequences: Range<i64>) -> Result<Recorded, Fault> {
+        let (store, tenant, endpoint) =
+            (&self.sink.store, self.endpoint.tenant().to_string(), self.endpoint.id.to_string());
+        let events = store.read(StoreTable::Events, &tenant, sequences.clone());
+        let (events, deliveries) =
+            try_join(events, store.read(StoreTable::Deliveries, &endpoint, sequences.clone())).await?;
+        let mut deliveries = deliveries.into_iter().peekable();
+        let unbroken = events.into_iter().zip(sequences).take_while(|(row, sequence)| row.number == *sequence);
+        let pair = |(row, _): (StoreRow, i64)| {
+            let delivery = deliveries.next_if(|delivery| delivery.number == row.number);
+            Ok((Event::decode(&row.body)?, delivery.map(|row| Delivery::decode(&row.body)).transpose()?))
+        };
+        unbroken.map(pair).collect()
+    }
+
+    async fn attempt(self, sequence: i64, cached: Option<Event<'static>>) -> Done {
+        let read = async || {
+            let found = self.read(sequence..sequence + 1).await?.pop();
+            found.ok_or_else(|| Fault::Retry(format!("event {sequence} has left the store")))
+        };
+        let (event, earlier) = match cached {
+            Some(event) => (event, None),
+            None => self.persist(read).await,
+        };
+        match earlier {
+            Some(delivery) if delivery.status != DeliveryStatus::Failed => Done::Obsolete(sequence, delivery),
+            earlier => {
+                let attempt = self.persist(|| self.sink.courier.deliver(&self.endpoint, &event)).await;
+                Done::Attempted { sequence, event_id: event.id, earlier, attempt }
+            }
+        }
+    }
+
+    async fn write(&self, results: &[(i64, Delivery)], floor: Option<i64>) -> Result<(), Fault> {
+        let (store, endpoint) = (&self.sink.store, self.endpoint.id.to_string());
+        let row = |(number, delivery): &(i64, Delivery)| StoreRow {
+            number: *number,
+            version: delivery.version(),
+            body: delivery.encode(),
+        };
+        store.write(StoreTable::Deliveries, &endpoint, results.iter().map(row).collect()).await?;
+        // The cursor is its row's version, so it cannot move back.
+        let cursor = floor.map(|floor| StoreRow { number: 0, version: floor, body: Vec::new() });
+        store.write(StoreTable::Cursors, &endpoint, cursor.into_iter().collect()).await
+    }
+}

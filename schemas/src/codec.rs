@@ -1,0 +1,181 @@
+//! Avro in the Confluent framing: a zero byte, a four-byte schema id, the datum.
+
+use std::{collections::HashSet, hash::Hash, sync::LazyLock};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{Topic, records::*};
+
+/// A value that has a schema of its own.
+pub trait Record: Serialize + DeserializeOwned {
+    const SCHEMA_ID: u32;
+
+    fn encode_into(&self, out: &mut Vec<u8>) {
+        out.push(0);
+        out.extend_from_slice(&Self::SCHEMA_ID.to_be_bytes());
+        Schema::of::<Self>().write(self, out);
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.encode_into(&mut out);
+        out
+    }
+
+    fn decode(framed: &[u8]) -> Result<Self, Undecodable> {
+        let schema = Schema::of::<Self>();
+        let datum = match schema_id(framed) {
+            Some(id) if id == Self::SCHEMA_ID => schema.read(&framed[5..]),
+            Some(id) => Err(format!("it has schema id {id}, not {}", Self::SCHEMA_ID)),
+            None => Err("it does not start with a zero byte and a four-byte schema id".into()),
+        };
+        datum.map_err(|cause| Undecodable { record: schema.name, cause })
+    }
+
+    /// Whether `framed` claims to be this kind of record.
+    fn is(framed: &[u8]) -> bool {
+        schema_id(framed) == Some(Self::SCHEMA_ID)
+    }
+}
+
+/// A record that a compacted topic keeps by key.
+pub trait Row: Record {
+    type Id: Clone + Eq + Hash;
+    const TOPIC: Topic;
+
+    fn id(&self) -> Self::Id;
+
+    fn write_key(id: &Self::Id, key: &mut Vec<u8>);
+
+    /// A stage holds open rows in memory, and reads the others from disk when it needs one.
+    fn is_open(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) fn push_text(key: &mut Vec<u8>) -> impl FnOnce(&str) {
+    |text| key.extend_from_slice(text.as_bytes())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("not an Avro {record} in the Confluent framing: {cause}")]
+pub struct Undecodable {
+    record: &'static str,
+    cause: String,
+}
+
+fn schema_id(framed: &[u8]) -> Option<u32> {
+    match *framed {
+        [0, a, b, c, d, ..] => Some(u32::from_be_bytes([a, b, c, d])),
+        _ => None,
+    }
+}
+
+/// One entry of the built-in registry.
+pub struct Schema {
+    pub id: u32,
+    pub name: &'static str,
+    /// The stem of the public topic that carries it, if one does.
+    pub topic: Option<&'static str>,
+    /// Self-contained: the records that it names are defined inside.
+    pub json: String,
+    parsed: serde_avro_fast::Schema,
+}
+
+impl Schema {
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Schema>> = LazyLock::new(|| REGISTERED.iter().map(Schema::load).collect());
+        &ALL
+    }
+
+    /// Whether `json` is this schema, apart from layout and documentation.
+    pub fn is_same_as(&self, json: &str) -> bool {
+        let canonical = |json| apache_avro::Schema::parse_str(json).map(|schema| schema.canonical_form()).ok();
+        canonical(json) == canonical(&self.json)
+    }
+
+    fn of<R: Record>() -> &'static Self {
+        &Self::all()[R::SCHEMA_ID as usize - 1]
+    }
+
+    fn load(&(id, name, topic): &(u32, &'static str, Option<&'static str>)) -> Self {
+        let mut tree = Value::from(name);
+        define_names(&mut tree, &mut HashSet::new());
+        let json = tree.to_string();
+        Self { id, name, topic, parsed: json.parse().expect("the .avsc files are valid"), json }
+    }
+
+    fn write(&self, record: &impl Serialize, out: &mut Vec<u8>) {
+        let mut config = serde_avro_fast::ser::SerializerConfig::new(&self.parsed);
+        serde_avro_fast::to_datum(record, out, &mut config).expect("a record fits its own schema");
+    }
+
+    fn read<R: DeserializeOwned>(&self, datum: &[u8]) -> Result<R, String> {
+        serde_avro_fast::from_datum_slice(datum, &self.parsed).map_err(|error| error.to_string())
+    }
+}
+
+/// Replaces the first mention of each record with the file that defines it.
+fn define_names(tree: &mut Value, defined: &mut HashSet<&'static str>) {
+    if let Some((name, file)) = FILES.iter().find(|(name, _)| tree == name)
+        && defined.insert(name)
+    {
+        *tree = serde_json::from_str(file).expect("the .avsc files are JSON");
+    }
+    match tree {
+        Value::Array(types) => types.iter_mut().for_each(|each| define_names(each, defined)),
+        Value::Object(object) => {
+            for key in ["type", "fields", "items", "values"] {
+                object.get_mut(key).into_iter().for_each(|each| define_names(each, defined));
+            }
+        }
+        _ => {}
+    }
+}
+
+macro_rules! schemas {
+    (records { $($id:literal $name:ident $(<$life:lifetime>)? => $topic:expr,)+ } parts { $($part:ident)+ }) => {
+        $(impl Record for $name $(<$life>)? { const SCHEMA_ID: u32 = $id; })+
+
+        const REGISTERED: &[(u32, &str, Option<&str>)] = &[$(($id, stringify!($name), $topic)),+];
+
+        const FILES: &[(&str, &str)] = &[
+            $((stringify!($name), include_str!(concat!("../avro/", stringify!($name), ".avsc"))),)+
+            $((stringify!($part), include_str!(concat!("../avro/", stringify!($part), ".avsc"))),)+
+        ];
+    };
+}
+
+// Ids are stored in every record: add new ones at the end, and never renumber.
+schemas! {
+    records {
+        1 Command => Some("order.commands"),
+        2 Reply => Some("order.replies"),
+        3 Event<'_> => Some("payment.events"),
+        4 Order => Some("payment.orders"),
+        5 Instruction => Some("payment.instructions"),
+        6 Transfer => Some("payment.transfers"),
+        7 PaymentException => Some("payment.exceptions"),
+        8 ManagedAddress => Some("payment.addresses"),
+        9 ChainRecord => Some("chain.raw"),
+        10 BlockHeader => None,
+        11 Request => None,
+        12 Answer => None,
+        13 Counters => None,
+        14 RequestKey => None,
+        15 ChainProgress => None,
+        16 Positions => None,
+        17 AddressOwner => None,
+        18 Deployment => None,
+        19 ChainEnrolment => None,
+        20 ApiKey => None,
+        21 Endpoint => None,
+        22 Delivery => None,
+        23 ChainCursor => None,
+    }
+    parts {
+        AcceptedAsset Attempt BlockPoint CancelOrder CreateOrder EvmLog GetCounters GetOrder ImportAddresses Imported
+        NewAddress PaymentInstruction Refusal StatusChange Step
+    }
+}

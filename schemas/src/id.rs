@@ -1,0 +1,58 @@
+//! Ids are digests of what they name, so a replay gives the same ones.
+
+use sha2::{Digest, Sha256};
+
+use crate::text::{Invalid, as_text, from_hex, with_hex};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident = $prefix:literal,)+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
+        pub struct $name(pub [u8; 16]);
+
+        impl $name {
+            pub fn of(parts: &[&[u8]]) -> Self {
+                Self(digest($prefix, parts))
+            }
+
+            pub fn with_text<T>(&self, read: impl FnOnce(&str) -> T) -> T {
+                with_hex($prefix, &self.0, read)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                from_hex($prefix, text).map(Self).ok_or_else(|| Invalid(format!("an id is {} and 32 hex digits", $prefix)))
+            }
+        }
+
+        as_text!($name);
+    )+};
+}
+
+ids! {
+    OrderId = "po_",
+    TransferId = "tr_",
+    ExceptionId = "exc_",
+    EventId = "evt_",
+    AddressId = "addr_",
+    EndpointId = "we_",
+    DeliveryId = "whd_",
+    KeyId = "key_",
+    /// An idempotency key within its (org, env).
+    RequestKeyId = "idem_",
+    /// The fields of a create request.
+    RequestDigest = "",
+}
+
+/// Each part goes in with its length, so that no two lists share a digest.
+fn digest(kind: &str, parts: &[&[u8]]) -> [u8; 16] {
+    let mut hasher = Sha256::new_with_prefix(kind);
+    for part in parts {
+        hasher.update((part.len() as u32).to_be_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize()[..16].try_into().expect("SHA-256 gives 32 bytes")
+}

@@ -1,0 +1,175 @@
+//! The JSON that merchants see, in the API and in webhooks. It follows the StableOps contract.
+
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use crate::{
+    AcceptedAsset, Address, Amount, Event, EventType, Order, OrderId, Reason, Status, StatusChange, Timestamp,
+    Transfer, TransferId,
+};
+
+/// Serializes as a string. JSON clients lose digits of large numbers and expect times in RFC 3339.
+#[derive(Clone, Copy, Debug)]
+pub struct Text<T>(pub T);
+
+impl<T: std::fmt::Display> Serialize for Text<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+#[derive(Serialize)]
+pub struct OrderView<'a> {
+    id: OrderId,
+    merchant_order_id: &'a str,
+    amount: Amount,
+    requested_amount: Amount,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settlement_asset: Option<&'a str>,
+    status: Status,
+    version: i64,
+    expires_at: Text<Timestamp>,
+    metadata: Option<&'a RawValue>,
+    created_at: Text<Timestamp>,
+    accepted_assets: &'a [AcceptedAsset],
+    payment_instructions: &'a [crate::PaymentInstruction],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    timeline: Vec<StepView>,
+}
+
+#[derive(Serialize)]
+struct StepView {
+    from: Option<Status>,
+    to: Status,
+    reason: Reason,
+    at: Text<Timestamp>,
+}
+
+impl<'a> OrderView<'a> {
+    pub fn new(order: &'a Order) -> Self {
+        let mut assets = order.accepted_assets.iter().map(|pair| &pair.asset);
+        let only_asset = assets.next().filter(|first| assets.all(|other| other == *first));
+        Self {
+            id: order.id,
+            merchant_order_id: &order.merchant_order_id,
+            amount: order.amount,
+            requested_amount: order.requested_amount,
+            settlement_asset: order.paid_asset.as_ref().or(only_asset).map(|asset| asset.as_str()),
+            status: order.status,
+            version: order.version,
+            expires_at: Text(order.expires_at),
+            metadata: raw(order.metadata.as_deref()),
+            created_at: Text(order.created_at),
+            accepted_assets: &order.accepted_assets,
+            payment_instructions: &order.instructions,
+            timeline: Vec::new(),
+        }
+    }
+
+    pub fn with_timeline(order: &'a Order) -> Self {
+        let earlier = [None].into_iter().chain(order.timeline.iter().map(|step| Some(step.status)));
+        let steps = order.timeline.iter().zip(earlier);
+        let timeline =
+            steps.map(|(step, from)| StepView { from, to: step.status, reason: step.reason, at: Text(step.at) });
+        Self { timeline: timeline.collect(), ..Self::new(order) }
+    }
+}
+
+/// The merchant's own JSON goes back as it came, digit for digit.
+fn raw(json: Option<&str>) -> Option<&RawValue> {
+    json.and_then(|json| serde_json::from_str(json).ok())
+}
+
+#[derive(Serialize)]
+struct Webhook<'a> {
+    id: crate::EventId,
+    #[serde(rename = "type")]
+    kind: EventType,
+    created_at: Text<Timestamp>,
+    data: Data<'a>,
+}
+
+#[derive(Serialize)]
+struct Data<'a> {
+    payment_order_id: Option<OrderId>,
+    #[serde(flatten)]
+    order: Option<OrderView<'a>>,
+    #[serde(flatten)]
+    change: Option<ChangeView<'a>>,
+    #[serde(flatten)]
+    transfer: Option<TransferView<'a>>,
+}
+
+#[derive(Serialize)]
+struct ChangeView<'a> {
+    merchant_order_id: &'a str,
+    version: i64,
+    from_status: Option<Status>,
+    to_status: Status,
+    reason: Reason,
+    amount: Amount,
+    metadata: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confirmations: Option<i64>,
+}
+
+impl<'a> ChangeView<'a> {
+    fn new(change: &'a StatusChange) -> Self {
+        Self {
+            merchant_order_id: &change.merchant_order_id,
+            version: change.version,
+            from_status: change.from_status,
+            to_status: change.to_status,
+            reason: change.reason,
+            amount: change.amount,
+            metadata: raw(change.metadata.as_deref()),
+            confirmations: change.confirmations,
+        }
+    }
+}
+
+/// Where a transfer is. Its amount is left to the record around it.
+#[derive(Serialize)]
+pub struct TransferView<'a> {
+    normalized_event_id: TransferId,
+    chain: &'a str,
+    asset: &'a str,
+    contract: Address,
+    address: Address,
+    from_address: Address,
+    tx_hash: &'a str,
+    log_index: i64,
+    block_number: Text<i64>,
+    block_hash: &'a str,
+}
+
+impl<'a> TransferView<'a> {
+    pub fn new(transfer: &'a Transfer) -> Self {
+        Self {
+            normalized_event_id: transfer.id,
+            chain: &transfer.chain,
+            asset: &transfer.asset,
+            contract: transfer.contract,
+            address: transfer.address,
+            from_address: transfer.from_address,
+            tx_hash: &transfer.tx_hash,
+            log_index: transfer.log_index,
+            block_number: Text(transfer.block_number),
+            block_hash: &transfer.block_hash,
+        }
+    }
+}
+
+/// The same event always gives the same bytes.
+pub fn webhook_body(event: &Event, redact_metadata: bool) -> Vec<u8> {
+    let mut order = event.order.as_deref().map(OrderView::new);
+    let mut change = event.change.as_ref().filter(|_| order.is_none()).map(ChangeView::new);
+    if redact_metadata {
+        order.iter_mut().for_each(|order| order.metadata = None);
+        change.iter_mut().for_each(|change| change.metadata = None);
+    }
+    let transfer = event.transfer.as_deref().map(TransferView::new);
+    let data = Data { payment_order_id: event.payment_order_id, order, change, transfer };
+    let webhook = Webhook { id: event.id, kind: event.kind, created_at: Text(event.at), data };
+    serde_json::to_vec(&webhook).expect("views have only string keys")
+}

@@ -1,0 +1,52 @@
+//! The small tables that every process keeps a copy of.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{EndpointId, Env, EventType, KeyId, Name, Timestamp, tenant::has_tenant};
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Deployment {
+    pub id: String,
+    pub format: i64,
+    #[serde(with = "serde_bytes")]
+    pub master_key_check: Vec<u8>,
+}
+
+/// When a chain was first configured. No instruction on it is older.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ChainEnrolment {
+    pub chain: Name,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ApiKey {
+    pub id: KeyId,
+    pub org: Name,
+    pub env: Env,
+    pub digest: String,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Endpoint {
+    pub id: EndpointId,
+    pub org: Name,
+    pub env: Env,
+    pub url: String,
+    pub description: Option<String>,
+    pub enabled_events: Vec<EventType>,
+    pub redact_metadata: bool,
+    #[serde(with = "serde_bytes")]
+    pub sealed_secret: Vec<u8>,
+    pub first_sequence: i64,
+    pub created_at: Timestamp,
+}
+
+impl Endpoint {
+    pub fn wants(&self, kind: EventType) -> bool {
+        self.enabled_events.is_empty() || self.enabled_events.contains(&kind)
+    }
+}
+
+has_tenant!(ApiKey, Endpoint);

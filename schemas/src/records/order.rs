@@ -1,0 +1,195 @@
+//! Orders, the instructions that they give to payers, and the addresses that those name.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Address, AddressId, Amount, Env, Name, OrderId, RequestDigest, Row, Timestamp, Topic, TransferId, codec::push_text,
+    tenant::has_tenant, text::text_enum,
+};
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Order {
+    pub id: OrderId,
+    pub org: Name,
+    pub env: Env,
+    pub number: i64,
+    pub merchant_order_id: Name,
+    pub idempotency_key: Option<String>,
+    pub request_digest: RequestDigest,
+    pub status: Status,
+    pub version: i64,
+    pub amount: Amount,
+    pub requested_amount: Amount,
+    pub accepted_assets: Vec<AcceptedAsset>,
+    pub instructions: Vec<PaymentInstruction>,
+    pub metadata: Option<String>,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub valid_from: Timestamp,
+    pub valid_until: Timestamp,
+    pub transfer_id: Option<TransferId>,
+    pub paid_asset: Option<Name>,
+    pub timeline: Vec<Step>,
+}
+
+impl Order {
+    /// The answer that the create request got, and that every retry of it gets.
+    pub fn as_created(&self) -> Self {
+        let timeline = self.timeline[..1].to_vec();
+        Self { status: Status::Created, version: 1, transfer_id: None, paid_asset: None, timeline, ..self.clone() }
+    }
+}
+
+impl Row for Order {
+    type Id = OrderId;
+    const TOPIC: Topic = Topic::Orders;
+
+    fn id(&self) -> OrderId {
+        self.id
+    }
+
+    fn write_key(id: &OrderId, key: &mut Vec<u8>) {
+        id.with_text(push_text(key));
+    }
+
+    fn is_open(&self) -> bool {
+        match self.status {
+            Status::Created | Status::Detected | Status::Confirmed | Status::Reverted => true,
+            Status::Finalized | Status::Expired | Status::Canceled => false,
+        }
+    }
+}
+
+text_enum! {
+    Status {
+        Created = "created",
+        Detected = "detected",
+        Confirmed = "confirmed",
+        Finalized = "finalized",
+        Reverted = "reverted",
+        Expired = "expired",
+        Canceled = "canceled",
+    }
+}
+
+impl Status {
+    pub fn may_become(self, next: Self) -> bool {
+        use Status::*;
+        match self {
+            Created => matches!(next, Detected | Expired | Canceled),
+            Detected => matches!(next, Confirmed | Reverted),
+            Confirmed => matches!(next, Finalized | Reverted),
+            Reverted => matches!(next, Detected | Expired),
+            Finalized | Expired | Canceled => false,
+        }
+    }
+}
+
+text_enum! {
+    Reason {
+        OrderCreated = "order_created",
+        DepositDetected = "deposit_detected",
+        ThresholdReached = "threshold_reached",
+        BlockFinalized = "block_finalized",
+        ChainReorg = "chain_reorg",
+        DeadlinePassed = "deadline_passed",
+        ManualCancel = "manual_cancel",
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Step {
+    pub status: Status,
+    pub reason: Reason,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct AcceptedAsset {
+    pub chain: Name,
+    pub asset: Name,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct PaymentInstruction {
+    pub chain: Name,
+    pub asset: Name,
+    pub contract: Address,
+    pub address: Address,
+}
+
+/// A six-tuple that is open or in quarantine.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Instruction {
+    pub org: Name,
+    pub env: Env,
+    pub chain: Name,
+    pub asset: Name,
+    pub contract: Address,
+    pub address: Address,
+    pub amount: Amount,
+    pub payment_order_id: OrderId,
+    pub valid_from: Timestamp,
+    pub valid_until: Timestamp,
+    pub quarantined_until: Option<Timestamp>,
+}
+
+/// Org, environment, chain, token contract, address and amount.
+pub type SixTuple = (Name, Env, Name, Address, Address, Amount);
+
+impl Row for Instruction {
+    type Id = SixTuple;
+    const TOPIC: Topic = Topic::Instructions;
+
+    fn id(&self) -> SixTuple {
+        (self.org.clone(), self.env, self.chain.clone(), self.contract, self.address, self.amount)
+    }
+
+    fn write_key((org, env, chain, contract, address, amount): &SixTuple, key: &mut Vec<u8>) {
+        let mut push = |part: &str| {
+            key.extend_from_slice(part.as_bytes());
+            key.push(b'/');
+        };
+        [org, env.as_str(), chain].into_iter().for_each(&mut push);
+        contract.with_text(&mut push);
+        address.with_text(&mut push);
+        amount.with_text(push_text(key));
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ManagedAddress {
+    pub id: AddressId,
+    pub org: Name,
+    pub env: Env,
+    pub number: i64,
+    pub chain: Name,
+    pub address: Address,
+    pub label: Option<String>,
+    pub mode: AddressMode,
+    pub created_at: Timestamp,
+}
+
+impl Row for ManagedAddress {
+    type Id = AddressId;
+    const TOPIC: Topic = Topic::Addresses;
+
+    fn id(&self) -> AddressId {
+        self.id
+    }
+
+    fn write_key(id: &AddressId, key: &mut Vec<u8>) {
+        id.with_text(push_text(key));
+    }
+}
+
+text_enum! {
+    AddressMode {
+        /// Serves one open order at a time.
+        Single = "single",
+        /// Serves many, each with its own amount.
+        Shared = "shared",
+    }
+}
+
+has_tenant!(Order, Instruction, ManagedAddress);

@@ -1,0 +1,130 @@
+//! The stages' own bookkeeping. Keys carry a prefix, as several kinds share a topic.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Address, Env, Name, OrderId, RequestKeyId, Row, Tenant, Timestamp, Topic, codec::push_text, tenant::has_tenant,
+};
+
+/// The next number of each kind. Numbers have no gaps, so lists and deliveries can page by them.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Counters {
+    pub org: Name,
+    pub env: Env,
+    pub orders: i64,
+    pub exceptions: i64,
+    pub addresses: i64,
+    pub events: i64,
+}
+
+has_tenant!(Counters);
+
+impl Counters {
+    pub fn new(tenant: &Tenant) -> Self {
+        Self { org: tenant.org.clone(), env: tenant.env, orders: 0, exceptions: 0, addresses: 0, events: 0 }
+    }
+}
+
+impl Row for Counters {
+    type Id = Tenant;
+    const TOPIC: Topic = Topic::EngineState;
+
+    fn id(&self) -> Tenant {
+        self.tenant()
+    }
+
+    fn write_key(tenant: &Tenant, key: &mut Vec<u8>) {
+        key.extend(format!("counters/{tenant}").bytes());
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct RequestKey {
+    pub id: RequestKeyId,
+    pub payment_order_id: OrderId,
+}
+
+impl Row for RequestKey {
+    type Id = RequestKeyId;
+    const TOPIC: Topic = Topic::EngineState;
+
+    fn id(&self) -> RequestKeyId {
+        self.id
+    }
+
+    fn write_key(id: &RequestKeyId, key: &mut Vec<u8>) {
+        id.with_text(push_text(key));
+    }
+
+    fn is_open(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct BlockPoint {
+    pub number: i64,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ChainProgress {
+    pub chain: Name,
+    pub head: Option<i64>,
+    pub safe: Option<BlockPoint>,
+    pub finalized: Option<BlockPoint>,
+    pub recent_times: Vec<Timestamp>,
+    pub heard_at: Timestamp,
+}
+
+impl Row for ChainProgress {
+    type Id = Name;
+    const TOPIC: Topic = Topic::EngineState;
+
+    fn id(&self) -> Name {
+        self.chain.clone()
+    }
+
+    fn write_key(chain: &Name, key: &mut Vec<u8>) {
+        key.extend(format!("chain/{chain}").bytes());
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ChainCursor {
+    pub next: i64,
+    pub safe: Option<i64>,
+    pub finalized: Option<i64>,
+}
+
+/// The next offset of each input. A group's offsets expire and can be rewound; these are part of the state.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Positions {
+    pub offsets: BTreeMap<String, i64>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct AddressOwner {
+    pub env: Env,
+    pub address: Address,
+    pub org: Name,
+}
+
+impl Row for AddressOwner {
+    type Id = (Env, Address);
+    const TOPIC: Topic = Topic::ControlState;
+
+    fn id(&self) -> (Env, Address) {
+        (self.env, self.address)
+    }
+
+    fn write_key((env, address): &(Env, Address), key: &mut Vec<u8>) {
+        key.extend(format!("owner/{env}/{address}").bytes());
+    }
+
+    fn is_open(&self) -> bool {
+        false
+    }
+}
