@@ -8,20 +8,21 @@ use super::{LocalDisk, fault};
 
 impl Disk for LocalDisk {
     fn checkpoint(&self, name: &str) -> Result<Box<dyn Checkpoint>, Fault> {
-        // Nearly every lookup is for a new id, and the filters answer those.
-        let options =
-            KeyspaceCreateOptions::default().filter_block_pinning_policy(PinningPolicy::new([true, true, false]));
-        Ok(Box::new(LocalCheckpoint {
-            rows: self.keyspace(&format!("checkpoint.{name}"), options)?,
-            _disk: self.clone(),
-        }))
+        Ok(Box::new(LocalCheckpoint { rows: open(self, &format!("checkpoint.{name}"))?, disk: self.clone() }))
     }
+}
+
+fn open(disk: &LocalDisk, name: &str) -> Result<Keyspace, Fault> {
+    // Nearly every lookup is for a new id, and the filters answer those.
+    disk.keyspace(
+        name,
+        KeyspaceCreateOptions::default().filter_block_pinning_policy(PinningPolicy::new([true, true, false])),
+    )
 }
 
 struct LocalCheckpoint {
     rows: Keyspace,
-    /// Keeps compaction running.
-    _disk: LocalDisk,
+    disk: LocalDisk,
 }
 
 impl Checkpoint for LocalCheckpoint {
@@ -46,7 +47,10 @@ impl Checkpoint for LocalCheckpoint {
         file.finish().map_err(fault)
     }
 
+    /// Not fjall's own `clear`: a restart replays that from the journal, over the files that were written since.
     fn clear(&mut self) -> Result<(), Fault> {
-        self.rows.clear().map_err(fault)
+        self.disk.database.delete_keyspace(self.rows.clone()).map_err(fault)?;
+        self.rows = open(&self.disk, self.rows.name())?;
+        Ok(())
     }
 }

@@ -54,16 +54,18 @@ fn drive<S: Stage>(mut stage: S, shard: i32, ports: &Ports, group: &str, job: &J
     tracing::debug!(job = job.name(), "running");
     job.report(Ok(()));
 
+    let mut applied = 0;
     while !job.is_stopping() {
         let started = Instant::now();
-        let mut applied = 0;
+        let mut has_moved = false;
         while started.elapsed() < LONGEST_TRANSACTION
             && let Some((input, message)) = inputs.next()?
         {
+            applied += 1;
             let (partition, offset) = &mut next[input];
             let context = Context { archive: &session, out: &mut out, now: message.at };
             match stage.apply(&partition.topic, &message, context) {
-                Ok(Applied::Fully) => (*offset, applied) = (message.offset + 1, applied + 1),
+                Ok(Applied::Fully) => (*offset, has_moved) = (message.offset + 1, true),
                 Ok(Applied::Held) => {}
                 Err(Fault::Halt(why)) => {
                     return Err(Fault::Halt(format!("{partition} at offset {}: {why}", message.offset)));
@@ -74,7 +76,7 @@ fn drive<S: Stage>(mut stage: S, shard: i32, ports: &Ports, group: &str, job: &J
                 session.send(&mut out)?;
             }
         }
-        if applied == 0 {
+        if !has_moved {
             inputs.wait(TICK)?;
             continue;
         }
@@ -83,7 +85,7 @@ fn drive<S: Stage>(mut stage: S, shard: i32, ports: &Ports, group: &str, job: &J
         out.set(S::CHANGELOGS.last().expect("a stage has a changelog").clone(), "positions", Some(&positions));
         // The group's offset is only for the operator's lag graphs.
         session.commit(&mut out, &next[..1])?;
-        applied_total.increment(applied);
+        applied_total.increment(std::mem::take(&mut applied));
     }
     Ok(())
 }

@@ -1,0 +1,64 @@
+use stablepipe_pipeline::{Batch, follower::Follower};
+use stablepipe_schemas::*;
+
+fn header(number: i64, fork: &str, parent_fork: &str) -> BlockHeader {
+    BlockHeader {
+        number,
+        hash: format!("{fork}{number}"),
+        parent_hash: format!("{parent_fork}{}", number - 1),
+        time: Timestamp(0),
+    }
+}
+
+fn following(blocks: i64, out: &mut Batch) -> Follower {
+    let mut follower = Follower::starting_at("base".into(), 0);
+    (0..blocks).for_each(|number| follower.extend(header(number, "a", "a"), Vec::new(), out));
+    follower
+}
+
+#[test]
+fn only_another_hash_at_a_known_height_is_a_reorg() {
+    let follower = following(5, &mut Batch::new(0));
+    assert!(!follower.contradicts(&header(2, "a", "a")) && !follower.contradicts(&header(9, "b", "b")));
+    assert!(follower.contradicts(&header(2, "b", "a")) && follower.contradicts(&header(5, "b", "b")));
+}
+
+#[test]
+fn a_mark_counts_only_by_hash_and_never_moves_back() {
+    let out = &mut Batch::new(0);
+    let mut follower = following(5, out);
+    for (mark, expected) in
+        [(header(3, "b", "b"), None), (header(3, "a", "a"), Some(3)), (header(2, "a", "a"), Some(3))]
+    {
+        follower.mark(None, Some(mark), out);
+        assert_eq!(follower.cursor().finalized, expected);
+    }
+    assert!(follower.roll_back(2, out).unwrap_err().to_string().contains("block 3, which was final"));
+    assert_eq!(follower.cursor().next, 5);
+}
+
+#[test]
+fn a_final_mark_that_always_runs_ahead_still_lands() {
+    let out = &mut Batch::new(0);
+    let mut follower = following(1, out);
+    for number in 1..10 {
+        follower.extend(header(number, "a", "a"), Vec::new(), out);
+        follower.mark(None, Some(header(number + 2, "a", "a")), out);
+    }
+    assert_eq!(follower.cursor().finalized, Some(9));
+}
+
+#[test]
+fn a_restored_follower_knows_its_unfinalized_blocks() {
+    let out = &mut Batch::new(0);
+    let mut follower = following(6, out);
+    follower.mark(None, Some(header(2, "a", "a")), out);
+    follower.roll_back(4, out).unwrap();
+    follower.flush(out);
+    let rows: std::collections::BTreeMap<_, _> =
+        out.iter().filter(|it| it.keep.is_some()).map(|it| (it.key, it.value)).collect();
+    let rows: Vec<_> = rows.into_values().flatten().map(<[u8]>::to_vec).collect();
+    let restored = Follower::restore("base".into(), &rows).unwrap().unwrap();
+    assert_eq!(restored.cursor(), follower.cursor());
+    assert_eq!([1, 2, 4, 5].map(|number| restored.hash_at(number)), [None, Some("a2"), Some("a4"), None]);
+}

@@ -1,0 +1,11 @@
+//! The stages are pure, so these tests need no server and no clock.
+
+mod allocation;
+mod commands;
+mod exceptions;
+mod expiry;
+mod follower;
+mod lane;
+mod payments;
+mod promises;
+mod shop;

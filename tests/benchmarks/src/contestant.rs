@@ -1,0 +1,180 @@
+//! Starts a contestant on topics of its own, and cleans up after it.
+
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    num::NonZeroU8,
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use rdkafka::{
+    ClientConfig,
+    admin::{AdminClient, AdminOptions},
+};
+use stablepipe_connectors::{
+    kafka::{KafkaConfig, KafkaLog},
+    local::{LocalDisk, LocalLog},
+};
+use stablepipe_pipeline::ports::{Log, Partition};
+use stablepipe_schemas::Topic;
+use tempfile::TempDir;
+
+use crate::{
+    Args,
+    workload::{CHAIN, CONFIRMED_DEPTH},
+};
+
+pub const EVENTS: Partition = Partition { topic: Topic::Events, index: 0 };
+pub const PATIENCE: Duration = Duration::from_mins(15);
+
+#[derive(Clone, Debug)]
+pub enum Contestant {
+    OnKafka,
+    Embedded,
+    Streams { store: &'static str, settings: Vec<&'static str> },
+}
+
+impl Contestant {
+    pub fn streams(store: &'static str, settings: &[&'static str]) -> Self {
+        Self::Streams { store, settings: settings.to_vec() }
+    }
+}
+
+pub struct Arena<'a> {
+    args: &'a Args,
+    contestant: Contestant,
+    prefix: String,
+    port: u16,
+    process: Option<Child>,
+    directory: TempDir,
+}
+
+impl<'a> Arena<'a> {
+    pub fn new(args: &'a Args, contestant: Contestant) -> anyhow::Result<Self> {
+        eprintln!("running {contestant:?}");
+        let (prefix, port) =
+            (format!("bench{:08x}", rand::random::<u32>()), TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        Ok(Self { args, contestant, prefix, port, process: None, directory: tempfile::tempdir()? })
+    }
+
+    /// The embedded log can be open here or in the contestant, not in both.
+    pub fn log(&self) -> anyhow::Result<Box<dyn Log>> {
+        let log: Box<dyn Log> = match self.contestant {
+            Contestant::Embedded => Box::new(LocalLog::open(&LocalDisk::open(&self.directory.path().join("store"))?)?),
+            _ => Box::new(KafkaLog::connect(&KafkaConfig {
+                brokers: self.args.brokers.clone(),
+                topic_prefix: self.prefix.clone(),
+                partitions: Some(NonZeroU8::MIN),
+                replication_factor: None,
+                properties: Default::default(),
+            })?),
+        };
+        log.create_topics(&[&Topic::FIXED[..], &Topic::of_chain(&CHAIN.into())].concat())?;
+        Ok(log)
+    }
+
+    pub fn start(&mut self) -> anyhow::Result<()> {
+        let Self { args: Args { brokers, cql_node, binary, peer_classpath, .. }, prefix, port, .. } = self;
+        let directory = self.directory.path();
+        let mut command = match &self.contestant {
+            Contestant::Streams { store, settings } => {
+                let mut java = Command::new("java");
+                java.args([
+                    "-Xmx2g",
+                    "-XX:+UseParallelGC",
+                    "-cp",
+                    peer_classpath,
+                    "StreamsPeer",
+                    store,
+                    brokers,
+                    prefix,
+                ]);
+                java.arg(directory).args(settings).args(&self.args.peer_setting);
+                java
+            }
+            ours => {
+                let mut config = format!(
+                    "listen = '127.0.0.1:{port}'\ndata_dir = {directory:?}\nchains.{CHAIN}.confirmed = [{{ blocks = {CONFIRMED_DEPTH} }}]\n"
+                );
+                if let Contestant::OnKafka = ours {
+                    config += &format!("kafka = {{ brokers = '{brokers}', topic_prefix = '{prefix}' }}\n");
+                    config += &format!("scylla = {{ nodes = ['{cql_node}'], keyspace = 'bench' }}\n");
+                }
+                std::fs::write(directory.join("config.toml"), config)?;
+                let mut stablepipe = Command::new(binary);
+                stablepipe.args(["serve", "--role", "engine", "--config"]).arg(directory.join("config.toml"));
+                stablepipe.env("STABLEPIPE_ADMIN_TOKEN", "benchmark").env("STABLEPIPE_MASTER_KEY", "ab".repeat(32));
+                stablepipe.env("STABLEPIPE_LOG", "error");
+                stablepipe
+            }
+        };
+        self.process = Some(command.stdout(Stdio::null()).spawn().context("starting the contestant")?);
+        Ok(())
+    }
+
+    /// Polls, and fails if the contestant exits or takes too long.
+    pub fn wait_until(&mut self, mut is_done: impl FnMut(&Self) -> anyhow::Result<bool>) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while !is_done(self)? {
+            ensure!(
+                self.process.as_mut().context("it was not started")?.try_wait()?.is_none(),
+                "the contestant exited"
+            );
+            ensure!(started.elapsed() < PATIENCE, "the contestant did not finish");
+            std::thread::sleep(Duration::from_millis(250));
+        }
+        Ok(())
+    }
+
+    /// How many inputs our engine has committed, by its metrics.
+    pub fn inputs_done(&self) -> Option<i64> {
+        let (mut stream, mut text) = (TcpStream::connect(("127.0.0.1", self.port)).ok()?, String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut text)).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("stablepipe_inputs_total{job=\"engine.0\"} ")?.parse().ok())
+    }
+
+    pub fn peak_megabytes(&self) -> anyhow::Result<f64> {
+        let status = std::fs::read_to_string(format!(
+            "/proc/{}/status",
+            self.process.as_ref().context("it was not started")?.id()
+        ))?;
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+        Ok(kibibytes.context("no VmHWM")? * 1024.0 / 1e6)
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().and_then(|()| process.wait()).ok();
+        }
+    }
+
+    fn delete_topics(&self) -> anyhow::Result<()> {
+        let admin: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", &self.args.brokers).create()?;
+        let metadata = admin.inner().fetch_metadata(None, Duration::from_secs(30))?;
+        let names: Vec<_> =
+            metadata.topics().iter().map(|topic| topic.name()).filter(|name| name.starts_with(&self.prefix)).collect();
+        if !names.is_empty() {
+            futures_executor::block_on(admin.delete_topics(&names, &AdminOptions::new()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Arena<'_> {
+    fn drop(&mut self) {
+        self.stop();
+        if let Err(error) = self.delete_topics() {
+            eprintln!("the topics of {} are left: {error}", self.prefix);
+        }
+    }
+}
+
+/// Writes out what earlier runs left in the page cache, so that the next one does not pay for it.
+pub fn settle_disk() -> anyhow::Result<()> {
+    ensure!(Command::new("sync").status()?.success(), "sync failed");
+    Ok(())
+}

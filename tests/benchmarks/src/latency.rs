@@ -1,0 +1,89 @@
+//! The time from writing a block record to reading its `payment.detected` events, as committed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use stablepipe_pipeline::ports::{End, Log};
+use stablepipe_schemas::{Event, EventType, Record};
+
+use crate::{
+    Args,
+    contestant::{Arena, Contestant, EVENTS, PATIENCE, settle_disk},
+    workload::{Referee, Workload},
+};
+
+#[derive(Clone, Copy)]
+pub struct Pace {
+    block_interval: Duration,
+    payments_per_block: usize,
+    blocks: usize,
+}
+
+impl Pace {
+    /// The interval shares no rhythm with a peer that commits on a timer.
+    pub const QUIET: Self = Self { block_interval: Duration::from_millis(137), payments_per_block: 1, blocks: 240 };
+    /// A thousand payments a second.
+    pub const BUSY: Self = Self { block_interval: Duration::from_millis(20), payments_per_block: 20, blocks: 2000 };
+}
+
+/// In milliseconds. A burst warms the contestant up, and the first quarter at pace is left out too.
+pub fn run(args: &Args, contestant: Contestant, pace: Pace, percentile: usize) -> anyhow::Result<f64> {
+    let mut arena = Arena::new(args, contestant)?;
+    let log = arena.log()?;
+    let (warm_up, blocks) = (args.scaled(60_000), args.scaled(pace.blocks).max(4));
+    let payments = warm_up + blocks * pace.payments_per_block;
+    let mut workload = Workload::start(&*log, payments)?;
+    workload.pour(&*log, warm_up, 500)?;
+    arena.start()?;
+    arena.wait_until(|_| Ok(log.offsets(&EVENTS, End::Stable)?.end >= 4 * warm_up as i64))?;
+    settle_disk()?;
+
+    let (mined_at, detected_at) = std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| watch(&*log, payments));
+        (feed(&*log, &mut workload, Pace { blocks, ..pace }), watcher.join().expect("the watcher does not panic"))
+    });
+    let (mined_at, detected_at) = (mined_at?, detected_at?);
+    let delay = |(mined, detected): (&Instant, &Option<Instant>)| detected.expect("all were detected") - *mined;
+    let mut delays: Vec<_> = mined_at.iter().zip(&detected_at[warm_up..]).skip(mined_at.len() / 4).map(delay).collect();
+    delays.sort();
+    Ok(delays[(delays.len() - 1) * percentile / 100].as_secs_f64() * 1e3)
+}
+
+/// Each order is made half an interval before the block that pays it. Returns when each payment's block was written.
+fn feed(log: &dyn Log, workload: &mut Workload, pace: Pace) -> anyhow::Result<Vec<Instant>> {
+    // The watcher first reads past the warm-up.
+    let mut due = Instant::now() + Duration::from_secs(2);
+    let mut next_beat = || {
+        due += pace.block_interval / 2;
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+    };
+    let mut mined_at = Vec::new();
+    for _ in 0..pace.blocks {
+        let (commands, numbers) = workload.create(pace.payments_per_block);
+        let block = workload.mine(numbers);
+        next_beat();
+        log.append(&commands)?;
+        next_beat();
+        mined_at.extend(std::iter::repeat_n(Instant::now(), pace.payments_per_block));
+        log.append(&block)?;
+    }
+    Ok(mined_at)
+}
+
+fn watch(log: &dyn Log, payments: usize) -> anyhow::Result<Vec<Option<Instant>>> {
+    let (mut reader, mut referee) = (log.reader(&[(EVENTS, 0)])?, Referee::default());
+    let (mut detected_at, mut left, started) = (vec![None; payments], payments, Instant::now());
+    while left > 0 {
+        ensure!(started.elapsed() < PATIENCE, "{left} payments were never detected");
+        let Some(message) = reader.next(0)? else {
+            reader.wait(Duration::from_millis(100))?;
+            continue;
+        };
+        let event = Event::decode(&message.value)?;
+        let order = referee.check(&event)?;
+        if event.kind == EventType::Detected {
+            (detected_at[order], left) = (Some(Instant::now()), left - 1);
+        }
+    }
+    Ok(detected_at)
+}

@@ -1,0 +1,64 @@
+//! Payments per second, from commands and raw logs that wait in the log to `finalized`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use stablepipe_pipeline::ports::{End, Log, Partition};
+use stablepipe_schemas::{Event, Record, Topic};
+
+use crate::{
+    Args,
+    contestant::{Arena, Contestant, EVENTS, PATIENCE, settle_disk},
+    workload::{CHAIN, FINAL_DEPTH, Referee, Workload},
+};
+
+const EVENTS_PER_PAYMENT: usize = 4;
+
+pub struct Outcome {
+    pub per_second: f64,
+    pub peak_megabytes: f64,
+}
+
+/// A tenth of the payments are open at a time.
+pub fn run(args: &Args, contestant: Contestant, payments: usize) -> anyhow::Result<Outcome> {
+    let is_embedded = matches!(contestant, Contestant::Embedded);
+    let mut arena = Arena::new(args, contestant)?;
+    let mut log = arena.log()?;
+    let per_block = (payments / 10).div_ceil(FINAL_DEPTH);
+    Workload::start(&*log, per_block * (FINAL_DEPTH + 2))?.pour(&*log, payments, per_block)?;
+    let end = |log: &dyn Log, topic| anyhow::Ok(log.offsets(&Partition::new(topic, 0), End::Stable)?.end);
+
+    settle_disk()?;
+    let peak_megabytes;
+    if is_embedded {
+        let topics = [Topic::Commands, Topic::EngineRequests, Topic::ChainRaw(CHAIN.into())];
+        let inputs = topics.into_iter().map(|topic| end(&*log, topic)).sum::<anyhow::Result<i64>>()?;
+        drop(log);
+        arena.start()?;
+        arena.wait_until(|arena| Ok(arena.inputs_done() >= Some(inputs)))?;
+        peak_megabytes = arena.peak_megabytes()?;
+        arena.stop();
+        log = arena.log()?;
+    } else {
+        arena.start()?;
+        arena.wait_until(|_| Ok(end(&*log, Topic::Events)? >= (EVENTS_PER_PAYMENT * payments) as i64))?;
+        peak_megabytes = arena.peak_megabytes()?;
+    }
+    Ok(Outcome { per_second: check_and_time(&*log, payments)?, peak_megabytes })
+}
+
+/// Goes by the log's own timestamps, and leaves out the first fifth, in which a JVM warms up.
+fn check_and_time(log: &dyn Log, payments: usize) -> anyhow::Result<f64> {
+    let (mut reader, mut referee, mut times) = (log.reader(&[(EVENTS, 0)])?, Referee::default(), Vec::new());
+    let started = Instant::now();
+    while referee.finalized < payments {
+        ensure!(started.elapsed() < PATIENCE, "only {} of {payments} payments were finalized", referee.finalized);
+        match reader.next(0)? {
+            Some(message) => times.push(referee.check(&Event::decode(&message.value)?).map(|_| message.at)?),
+            None => reader.wait(Duration::from_millis(100))?,
+        }
+    }
+    let timed = &times[times.len() / 5..];
+    let elapsed = timed[timed.len() - 1].since(timed[0]).max(Duration::from_millis(1));
+    Ok((timed.len() / EVENTS_PER_PAYMENT) as f64 / elapsed.as_secs_f64())
+}
