@@ -13,7 +13,6 @@ from harness.anvil import Anvil
 from harness.deployment import Deployment
 
 LOG_TAIL_CHARACTERS = 4000
-LOGS_PER_REPORT = 3
 
 # The SDK and the registry client would send loopback requests to a proxy.
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1"
@@ -24,20 +23,24 @@ def pytest_sessionstart():
         raise pytest.UsageError(f"{process.BINARY} does not exist: run tests/run, or set STABLEPIPE_BIN")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def is_pointless(item) -> bool:
         return bool(item.get_closest_marker("kafka")) and item.callspec.params["backend"] != "kafka"
 
+    config.hook.pytest_deselected(items=[item for item in items if is_pointless(item)])
     items[:] = [item for item in items if not is_pointless(item)]
+
+
+def pytest_runtest_logstart():
+    process.logs.clear()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
-        shared = "deployment" in item.fixturenames
-        logs = [log for log in process.logs if log.parent.parent.name.startswith("shared") == shared]
-        for log in logs[-1:] if shared else logs[-LOGS_PER_REPORT:]:
+        shared = getattr(item, "funcargs", {}).get("deployment")
+        for log in shared.directory.glob("*/*.log") if shared else process.logs:
             report.sections.append((str(log), log.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:]))
     return report
 

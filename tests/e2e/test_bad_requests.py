@@ -3,6 +3,7 @@
 import pytest
 
 from harness.anvil import new_address
+from harness.networks import NETWORKS
 from harness.shop import in_seconds
 
 CHECKSUMMED = "0x9858EfFD232B4033E47d90003D41EC34EcaEda94"
@@ -80,9 +81,10 @@ def test_a_body_that_is_not_a_json_object(shop, path):
         ({"address": "0x" + "é" * 20}, "addresses[1].address"),
         ({"address": "TUEZSdKsoDHQMeZwihtdoBiN46zxhGWYdH"}, "addresses[1].address"),
         ({"address": CHECKSUMMED.replace("EfFD", "efFD")}, "checksum"),
+        ({"address": NETWORKS["base-sepolia"].tokens["USDC"]}, "contract"),
         ({"chain": "dogecoin"}, "addresses[1].chain"),
     ],
-    ids=["short", "not-hex", "not-ascii", "tron", "checksum", "chain"],
+    ids=["short", "not-hex", "not-ascii", "tron", "checksum", "token", "chain"],
 )
 def test_one_bad_address_refuses_the_whole_import(shop, chain, entry, naming):
     good = {"chain": chain.name, "address": new_address()}
@@ -109,6 +111,10 @@ def test_a_bad_endpoint(shop):
     assert_refused(create(enabled_events=["payment.teleported"]), "enabled_events")
 
 
+def test_an_array_is_not_read_as_an_object(shop):
+    assert_refused(shop.request("POST", "/v1/webhook-endpoints", json=[shop.receiver.url, None, None, False]), "body")
+
+
 def test_a_bad_query(shop):
     for query, field in ("limit=0", "limit"), ("limit=201", "limit"), ("limit=many", "limit"), ("offset=-1", "offset"):
         assert_refused(shop.request("GET", f"/v1/exceptions?{query}"), field)
@@ -116,5 +122,5 @@ def test_a_bad_query(shop):
 
 
 def test_an_unknown_order(shop):
-    assert_refused(shop.request("GET", "/v1/payment-orders/po_unknown"), "po_unknown", 404)
-    assert_refused(shop.request("POST", "/v1/payment-orders/po_unknown/cancel"), "po_unknown", 404)
+    assert_refused(shop.request("GET", "/v1/payment-orders/po_unknown"), "payment order", 404)
+    assert_refused(shop.request("POST", "/v1/payment-orders/po_unknown/cancel"), "payment order", 404)

@@ -166,7 +166,8 @@ def test_quarantine_ends(own_deployment, own_chain):
     own_deployment.config["orders"] |= {"quarantine": "2s", "paid_quarantine": "1h"}
     own_deployment.new_server().start()
     shop = own_deployment.open_shop(own_chain)
-    abandoned = shop.order("25.00")
+    # A quarantine never ends before the order's own window does.
+    abandoned = shop.order("25.00", seconds=3)
     shop.sdk.payment_orders.cancel(abandoned.id)
 
     def order_at_the_same_price():

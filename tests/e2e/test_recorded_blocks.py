@@ -24,7 +24,9 @@ pytestmark = pytest.mark.skipif(
 @pytest.mark.parametrize("name", recorded.WHOLE_EVM_BLOCKS)
 def test_every_transfer_of_a_recorded_block_is_accounted_for(backend, tmp_path, name):
     sample = recorded.Sample(name)
-    outcomes = list(zip(sample.transfers, foresee_outcomes(sample.transfers), strict=True))
+    # Someone sent USDT to the token's own contract, which cannot be imported.
+    transfers = [transfer for transfer in sample.transfers if transfer["to"] != transfer["contract"]]
+    outcomes = list(zip(transfers, foresee_outcomes(transfers), strict=True))
     payments = [transfer for transfer, outcome in outcomes if outcome == "payment"]
     exceptions = [transfer for transfer, outcome in outcomes if outcome == "exception"]
     assert payments
@@ -34,7 +36,7 @@ def test_every_transfer_of_a_recorded_block_is_accounted_for(backend, tmp_path, 
         with Deployment(tmp_path, backend, chains) as deployment:
             server = deployment.new_server().start()
             shop = deployment.open_shop(None, "live")
-            recipients = sorted({transfer["to"] for transfer in sample.transfers})
+            recipients = sorted({transfer["to"] for transfer in transfers})
             shop.sdk.addresses.import_addresses(sample.chain, recipients, "shared")
             expected = {order_for(shop, sample.chain, transfer): as_recorded(transfer) for transfer in payments}
 

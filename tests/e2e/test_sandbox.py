@@ -97,7 +97,7 @@ def test_paying_an_unknown_order_is_an_error(sandbox):
     done = sandbox.paste("sandbox pay", "po_unknown")
 
     assert done.returncode > 0
-    assert "po_unknown" in done.stderr
+    assert "no payment order" in done.stderr
 
 
 def test_a_command_without_a_sandbox_names_the_url(tmp_path):

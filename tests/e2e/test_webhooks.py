@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from harness import wait
+from harness import ports, wait
 from harness.receiver import accept
 from harness.shop import PAID, Shop
 
@@ -122,16 +122,17 @@ def test_a_restart_resends_nothing(own_shop):
 def test_reading_the_events_again_resends_nothing(own_deployment, own_shop):
     shop, topics = own_shop, own_deployment.topics
     order = shop.sell()
-    shop.server.stop()
-    before = topics.offsets("webhooks")
-    assert sum(before.values()) >= len(PAID)
 
+    def sink_has_read_everything() -> bool:
+        offsets = topics.offsets("webhooks")
+        events = topics.messages("payment.events")
+        return all(offsets.get((event.topic(), event.partition()), 0) > event.offset() for event in events)
+
+    wait.until(sink_has_read_everything, "the sink to commit its offsets")
+    shop.server.stop()
     topics.rewind("webhooks")
     shop.server.start()
-    wait.until(
-        lambda: all(offset >= before.get(partition, 0) for partition, offset in topics.offsets("webhooks").items()),
-        "the sink to read everything again",
-    )
+    wait.until(sink_has_read_everything, "the sink to read everything again")
     shop.sell()
 
     assert [attempt.status for attempt in shop.receiver.attempts(order)] == PAID
@@ -141,27 +142,37 @@ def test_a_private_address_is_refused_unless_allowed(own_deployment, own_chain):
     del own_deployment.config["webhooks"]["allow_networks"]
     shop = Shop(own_deployment.new_server().start(), own_chain)
     listener = own_deployment.new_receiver()
+    spellings = ["127.0.0.1", "[::ffff:127.0.0.1]", "2130706433", "localhost"]
 
-    # Each is a spelling of this test's own listener.
-    for origin in "http://127.0.0.1", "https://127.0.0.1", "https://[::ffff:127.0.0.1]", "https://2130706433":
-        answer = shop.request("POST", "/v1/webhook-endpoints", json={"url": f"{origin}:{listener.server_port}/"})
-        assert answer.status_code == 400, origin
-        assert "allow_networks" in answer.json()["message"]
+    with ports.held_on_ipv6(listener.server_port):
+        for origin in "http://127.0.0.1", *(f"https://{host}" for host in spellings):
+            answer = shop.request("POST", "/v1/webhook-endpoints", json={"url": f"{origin}:{listener.server_port}/"})
+            assert answer.status_code == 400, origin
+            assert "allow_networks" in answer.json()["message"]
 
     assert listener.connections == 0
 
 
-def test_the_allowance_is_checked_again_at_each_delivery(own_shop):
-    shop, server = own_shop, own_shop.server
-    server.stop()
-    allowed = server.config["webhooks"].pop("allow_networks")
-    server.start()
+@pytest.mark.parametrize("origin", ["http://127.0.0.1", "https://localhost"], ids=["address", "name"])
+def test_the_allowance_is_checked_again_at_each_delivery(own_deployment, own_chain, origin):
+    own_deployment.config["webhooks"]["allow_networks"].append("::1/128")
+    server = own_deployment.new_server().start()
+    shop = Shop(server, own_chain)
+    listener = own_deployment.new_receiver()
 
-    order = shop.order()
-    wait.until(lambda: "allow_networks" in server.process.output, "the log to name the setting")
-    assert shop.receiver.connections == 0
+    with ports.held_on_ipv6(listener.server_port):
+        shop.sdk.webhooks.create_endpoint(f"{origin}:{listener.server_port}/")
+        server.stop()
+        allowed = server.config["webhooks"].pop("allow_networks")
+        server.start()
 
-    server.stop()
-    server.config["webhooks"]["allow_networks"] = allowed
-    server.start()
-    shop.expect(order, ["created"])
+        shop.order()
+        failures = 'stablepipe_webhook_attempts_total{status="failed"}'
+        wait.until(lambda: failures in server.get("/metrics").text, "an attempt to fail")
+        server.stop()
+        assert listener.connections == 0
+
+        server.config["webhooks"]["allow_networks"] = allowed
+        server.start()
+        wait.until(lambda: listener.connections, "the retry to connect")
+        server.stop()

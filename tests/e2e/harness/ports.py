@@ -1,9 +1,10 @@
 """Loopback ports."""
 
+import errno
 import random
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 # Below the ephemeral range, or an outgoing connection could take a port while its server restarts.
 _candidates = iter(random.sample(range(20000, 32000), 12000))
@@ -26,6 +27,18 @@ def closed() -> Iterator[int]:
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
+
+
+@contextmanager
+def held_on_ipv6(port: int) -> Iterator[None]:
+    """`localhost` may also mean ::1, where the same port could be another program's."""
+    with ExitStack() as cleanup:
+        try:
+            cleanup.enter_context(socket.socket(socket.AF_INET6)).bind(("::1", port))
+        except OSError as error:
+            if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                raise
+        yield
 
 
 def answers(port: int) -> bool:

@@ -11,7 +11,7 @@ BINARY = Path(
     os.environ.get("STABLEPIPE_BIN") or REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/stablepipe"
 ).resolve()
 
-# For the report of a failed test.
+# Those of the running test, for its report if it fails.
 logs: list[Path] = []
 
 
