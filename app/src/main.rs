@@ -2,6 +2,7 @@
 
 mod api;
 mod config;
+mod installation;
 mod sandbox;
 mod secrets;
 mod server;
@@ -70,7 +71,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             let config = Config::load(&config)?;
             let roles = if role.is_empty() { Role::value_variants() } else { &role };
             let listener = server::listen(config.listen)?;
-            let server = Server::start(&config, &Secrets::from_environment(&config)?, roles, tokio.handle())?;
+            let server = Server::start(&config, || Secrets::from_environment(&config), roles, tokio.handle())?;
             tracing::info!("listening on http://{}", listener.local_addr()?);
             tokio.block_on(server::serve(listener, server.router.clone(), server::stop_signal()))
         }

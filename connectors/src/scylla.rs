@@ -160,6 +160,9 @@ fn tls_context(config: &TlsConfig) -> Result<SslContext, Fault> {
             openssl::x509::store::X509StoreBuilder::new().map_err(Fault::retry("starting TLS"))?.build(),
         );
         context.set_ca_file(file).map_err(wrong("ca_file"))?;
+    } else if let Some(file) = openssl_probe::probe().cert_file {
+        // OpenSSL is built in, and does not know where this system keeps its authorities.
+        context.set_ca_file(file).map_err(wrong("ca_file"))?;
     }
     match (&config.cert_file, &config.key_file) {
         (Some(certificate), Some(key)) => {

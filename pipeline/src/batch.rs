@@ -4,14 +4,17 @@ use stablepipe_schemas::{Record, Row, Topic};
 
 use crate::ports::Partition;
 
+const FULL_BYTES: usize = 256 << 10;
+
 /// Encoded records on their way to the log.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch {
     shard: i32,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
 }
 
+#[derive(Clone)]
 struct Entry {
     partition: Partition,
     key: Range<usize>,
@@ -28,11 +31,22 @@ pub struct Outgoing<'a> {
     pub keep: Option<Keep>,
 }
 
+/// What a row means for the local checkpoint.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Keep {
     Open,
+    /// Open, and likely to change again soon. The stage hands it over if it is still open at the next checkpoint.
+    Passing,
     Closed,
+    /// Closed, and no checkpoint has it as open.
+    Passed,
     Deleted,
+}
+
+impl Keep {
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Closed | Self::Passed)
+    }
 }
 
 impl Batch {
@@ -54,7 +68,10 @@ impl Batch {
     }
 
     pub fn put<R: Row>(&mut self, row: &R) {
-        let keep = if row.is_open() { Keep::Open } else { Keep::Closed };
+        self.put_as(row, if row.is_open() { Keep::Open } else { Keep::Closed });
+    }
+
+    pub fn put_as<R: Row>(&mut self, row: &R, keep: Keep) {
         let partition = Partition::new(R::TOPIC, self.shard);
         self.push(partition, Some(keep), |out| R::write_key(&row.id(), out), |out| row.encode_into(out));
     }
@@ -98,6 +115,11 @@ impl Batch {
 
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Time to send it, so that the log works while the stage does.
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() > FULL_BYTES
     }
 
     pub fn is_empty(&self) -> bool {

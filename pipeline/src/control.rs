@@ -7,7 +7,7 @@ use stablepipe_schemas::{
 use crate::{
     Batch, Fault,
     ports::{Message, Partition},
-    stage::{Applied, Archive, Context, Stage},
+    stage::{Applied, Archive, Context, Flush, Stage},
     table::Table,
 };
 
@@ -78,7 +78,7 @@ impl Stage for Control {
         Ok(Applied::Fully)
     }
 
-    fn flush(&mut self, out: &mut Batch) {
-        self.owners.flush(out);
+    fn flush(&mut self, out: &mut Batch, flush: Flush) {
+        self.owners.flush(out, flush);
     }
 }

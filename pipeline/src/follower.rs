@@ -9,6 +9,9 @@ use crate::{Batch, Fault};
 /// Far below the broker's limit, which would refuse a record on every replay.
 const CHUNK_BYTES: usize = 512 << 10;
 
+/// After an outage, one mark for all the backlog could make a transaction that outlasts its timeout.
+const FINAL_BLOCKS_PER_STEP: usize = 512;
+
 pub struct Follower {
     chain: Name,
     cursor: ChainCursor,
@@ -16,7 +19,7 @@ pub struct Follower {
     blocks: BTreeMap<i64, BlockHeader>,
     /// The last record, held back so that marks can ride with it.
     unsent: ChainRecord,
-    /// A final mark that the node gave before we had its block.
+    /// A final mark that the node gave before we could publish it.
     awaited_final: Option<BlockHeader>,
 }
 
@@ -102,13 +105,29 @@ impl Follower {
                 // Keep the oldest. On a fast chain, the newest could stay ahead of us for ever.
                 self.awaited_final.get_or_insert(mark);
             } else if self.advances(self.cursor.finalized, &mark) {
+                // The mark vouches for its ancestors, whose hashes link up to it.
+                let step =
+                    self.blocks.values().nth(FINAL_BLOCKS_PER_STEP).filter(|step| step.number < mark.number).cloned();
+                let is_partial = step.is_some();
+                let mark = step.map_or(mark.clone(), |step| {
+                    self.awaited_final = Some(mark);
+                    step
+                });
                 let kept = self.blocks.split_off(&mark.number);
                 let settled = std::mem::replace(&mut self.blocks, kept);
                 settled.into_keys().for_each(|number| self.remember(number, None, out));
                 self.cursor.finalized = Some(mark.number);
                 self.unsent.finalized = Some(mark);
+                if is_partial {
+                    return;
+                }
             }
         }
+    }
+
+    /// Whether another call to `mark` would finalize more.
+    pub fn has_final_blocks_left(&self) -> bool {
+        self.awaited_final.as_ref().is_some_and(|mark| mark.number < self.cursor.next)
     }
 
     fn advances(&self, current: Option<i64>, mark: &BlockHeader) -> bool {

@@ -100,19 +100,29 @@ pub trait Membership: Send {
 
 /// This machine's disk, where each job keeps a checkpoint of its changelog.
 pub trait Disk: Send + Sync {
-    fn checkpoint(&self, name: &str) -> Result<Box<dyn Checkpoint>, Fault>;
+    fn checkpoint(&self, name: &str, reads: Reads) -> Result<Arc<dyn Checkpoint>, Fault>;
+
+    /// Deletes a checkpoint that is not in use.
+    fn discard(&self, name: &str) -> Result<(), Fault>;
+}
+
+/// How a checkpoint is mostly read.
+#[derive(Clone, Copy, Debug)]
+pub enum Reads {
+    /// Often, and nearly always for keys that are absent.
+    ByKey,
+    /// Whole, at a restart.
+    ByScan,
 }
 
 /// A sorted map.
-pub trait Checkpoint: Send {
+pub trait Checkpoint: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault>;
 
     fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault>;
 
     /// Applies all changes or none. Keys ascend, and `None` deletes.
-    fn write(&mut self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault>;
-
-    fn clear(&mut self) -> Result<(), Fault>;
+    fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault>;
 }
 
 /// The delivery ledger and the query tables: numbered rows under an owner, such as a tenant or an endpoint.
@@ -123,6 +133,15 @@ pub trait Store: Send + Sync {
 
     /// The rows that exist in the range, in order.
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault>;
+
+    async fn cursor(&self, name: &str) -> Result<Option<i64>, Fault> {
+        Ok(self.read(StoreTable::Cursors, name, 0..1).await?.first().map(|row| row.version))
+    }
+
+    /// A cursor is its row's version, so it cannot move back.
+    async fn advance_cursor(&self, name: &str, to: i64) -> Result<(), Fault> {
+        self.write(StoreTable::Cursors, name, vec![StoreRow { number: 0, version: to, body: Vec::new() }]).await
+    }
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -140,7 +159,7 @@ pub enum StoreTable {
     Labels,
     Events,
     Deliveries,
-    /// Per endpoint, the first event that may still need sending.
+    /// How far each partition is projected, and per endpoint the first event that may still need sending.
     Cursors,
 }
 
@@ -155,7 +174,7 @@ impl StoreTable {
             Self::Labels => "labels",
             Self::Events => "events",
             Self::Deliveries => "webhook_deliveries",
-            Self::Cursors => "webhook_cursors",
+            Self::Cursors => "cursors",
         }
     }
 }

@@ -4,10 +4,14 @@ use stablepipe_schemas::{Timestamp, Topic};
 
 use crate::{Batch, Fault, ports::Message};
 
-/// Call order: `restore` for each open row, `resume` once, then `apply` many times and `flush` before each commit.
+/// Call order: `restore` for each open row, `recover` for each recent event, `resume` once, then `apply` many times
+/// and `flush` before each commit.
 pub trait Stage {
     /// The compacted topics that hold its state. The last also holds its input positions.
     const CHANGELOGS: &[Topic];
+
+    /// The topic of the events from which it can `recover`.
+    const EVENTS: Option<Topic> = None;
 
     /// The topics that it reads. The first is the one whose partitions are shared out, and it wins ties in time.
     fn inputs(&self) -> Vec<Topic>;
@@ -19,14 +23,22 @@ pub trait Stage {
         Ok(())
     }
 
+    /// Takes each of its events since the last full flush, and perhaps some earlier ones.
+    fn recover(&mut self, _event: &[u8], _archive: &dyn Archive) -> Result<(), Fault> {
+        Ok(())
+    }
+
     fn resume(&mut self) -> Result<(), Fault> {
         Ok(())
     }
 
     fn apply(&mut self, topic: &Topic, message: &Message, context: Context) -> Result<Applied, Fault>;
 
-    /// Writes each changed row, once.
-    fn flush(&mut self, out: &mut Batch);
+    /// Writes each changed row, once. If it leaves `out` full there may be more: empty it and call again.
+    fn flush(&mut self, out: &mut Batch, flush: Flush);
+
+    /// After a full flush: gives the checkpoint the open rows that were flushed as [`crate::Keep::Passing`].
+    fn save(&mut self, _out: &mut Batch) {}
 }
 
 pub struct Context<'a> {
@@ -41,6 +53,13 @@ pub enum Applied {
     Fully,
     /// Only remembered, until a later record completes it. After a restart it must be read again.
     Held,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Flush {
+    All,
+    /// Leaves out the rows that can be recovered from events.
+    Due,
 }
 
 /// The closed rows that the stage has flushed.

@@ -1,32 +1,53 @@
-use std::collections::hash_map::Entry;
+use std::collections::{VecDeque, hash_map::Entry};
 
 use foldhash::HashMap;
 use stablepipe_schemas::Row;
 
-use crate::{Batch, Fault, stage::Archive};
+use crate::{
+    Batch, Fault, Keep,
+    stage::{Archive, Flush},
+};
 
 /// The rows of one kind: the open ones in memory, the closed ones fetched on demand and dropped at the next flush.
 pub struct Table<R: Row> {
     slots: HashMap<R::Id, Box<Slot<R>>>,
     /// Rows that the next flush must write or drop.
-    touched: Vec<R::Id>,
+    due: VecDeque<R::Id>,
+    /// Rows that can wait for a full flush. Some may be gone by then.
+    announced: VecDeque<R::Id>,
 }
 
 struct Slot<R> {
     row: R,
-    touched: bool,
-    changed: bool,
+    is_due: bool,
+    is_announced: bool,
+    changelog: Kept,
+    checkpoint: Kept,
+}
+
+/// Which state of a row is kept elsewhere.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+enum Kept {
+    None,
+    Older,
+    Current,
+}
+
+impl<R> Slot<R> {
+    fn new(row: R, changelog: Kept, checkpoint: Kept) -> Box<Self> {
+        Box::new(Self { row, is_due: false, is_announced: false, changelog, checkpoint })
+    }
 }
 
 impl<R: Row> Default for Table<R> {
     fn default() -> Self {
-        Self { slots: HashMap::default(), touched: Vec::new() }
+        Self { slots: HashMap::default(), due: VecDeque::new(), announced: VecDeque::new() }
     }
 }
 
 impl<R: Row> Table<R> {
     pub fn restore(&mut self, row: R) {
-        self.slots.insert(row.id(), Box::new(Slot { row, touched: false, changed: false }));
+        self.slots.insert(row.id(), Slot::new(row, Kept::Current, Kept::Current));
     }
 
     /// A row that is open, or that was fetched or written since the last flush.
@@ -38,16 +59,22 @@ impl<R: Row> Table<R> {
         self.slots.values().map(|slot| &slot.row)
     }
 
+    /// A closed row, which is not kept in memory.
+    pub fn archived(id: &R::Id, archive: &dyn Archive) -> Result<Option<R>, Fault> {
+        let mut key = Vec::with_capacity(64);
+        R::write_key(id, &mut key);
+        Ok(archive.closed_row(&R::TOPIC, &key)?.as_deref().map(R::decode).transpose()?)
+    }
+
     pub fn fetch(&mut self, id: &R::Id, archive: &dyn Archive) -> Result<Option<&R>, Fault> {
         let slot = match self.slots.entry(id.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let mut key = Vec::with_capacity(64);
-                R::write_key(id, &mut key);
-                let Some(row) = archive.closed_row(&R::TOPIC, &key)? else { return Ok(None) };
-                let row = R::decode(&row)?;
-                self.touched.push(id.clone());
-                entry.insert(Box::new(Slot { row, touched: true, changed: false }))
+                let Some(row) = Self::archived(id, archive)? else { return Ok(None) };
+                let slot = entry.insert(Slot::new(row, Kept::Current, Kept::None));
+                slot.is_due = true;
+                self.due.push_back(id.clone());
+                slot
             }
         };
         Ok(Some(&slot.row))
@@ -56,33 +83,81 @@ impl<R: Row> Table<R> {
     /// # Panics
     /// If the row is not [`held`](Self::held).
     pub fn edit(&mut self, id: &R::Id) -> &mut R {
+        self.change(id, false)
+    }
+
+    /// For a change that leaves the row open, and that an event of the same transaction tells in full.
+    pub fn edit_announced(&mut self, id: &R::Id) -> &mut R {
+        self.change(id, true)
+    }
+
+    fn change(&mut self, id: &R::Id, is_announced: bool) -> &mut R {
         let slot = self.slots.get_mut(id).expect("only held rows are edited");
-        slot.changed = true;
-        if !std::mem::replace(&mut slot.touched, true) {
-            self.touched.push(id.clone());
+        slot.changelog = slot.changelog.min(Kept::Older);
+        let (is_listed, list) = if is_announced {
+            (&mut slot.is_announced, &mut self.announced)
+        } else {
+            (&mut slot.is_due, &mut self.due)
+        };
+        if !std::mem::replace(is_listed, true) {
+            list.push_back(id.clone());
         }
         &mut slot.row
     }
 
     pub fn put(&mut self, row: R) {
-        let id = row.id();
-        let replaced = self.slots.insert(id.clone(), Box::new(Slot { row, touched: true, changed: true }));
-        if !replaced.is_some_and(|slot| slot.touched) {
-            self.touched.push(id);
-        }
+        let id = self.place(row);
+        self.edit(&id);
     }
 
-    pub fn flush(&mut self, out: &mut Batch) {
-        for id in self.touched.drain(..) {
-            let Entry::Occupied(mut entry) = self.slots.entry(id) else { unreachable!("touched rows are held") };
+    pub fn put_announced(&mut self, row: R) {
+        let id = self.place(row);
+        self.edit_announced(&id);
+    }
+
+    fn place(&mut self, row: R) -> R::Id {
+        let id = row.id();
+        match self.slots.entry(id.clone()) {
+            Entry::Occupied(entry) => entry.into_mut().row = row,
+            Entry::Vacant(entry) => drop(entry.insert(Slot::new(row, Kept::None, Kept::None))),
+        }
+        id
+    }
+
+    /// Stops early when `out` is full.
+    pub fn flush(&mut self, out: &mut Batch, flush: Flush) {
+        self.flush_with(out, flush, |_, _| {});
+    }
+
+    /// Also calls `introduce` for each row that is written for the first time.
+    pub fn flush_with(&mut self, out: &mut Batch, flush: Flush, introduce: impl Fn(&R, &mut Batch)) {
+        while !out.is_full()
+            && let Some(id) = self.due.pop_front().or_else(|| self.announced.pop_front_if(|_| flush == Flush::All))
+        {
+            let Entry::Occupied(mut entry) = self.slots.entry(id) else { continue };
             let slot = entry.get_mut();
-            slot.touched = false;
-            if std::mem::take(&mut slot.changed) {
-                out.put(&slot.row);
+            slot.is_due = false;
+            slot.is_announced &= flush != Flush::All;
+            let before = std::mem::replace(&mut slot.changelog, Kept::Current);
+            if before != Kept::Current {
+                slot.checkpoint = slot.checkpoint.min(Kept::Older);
+                let closed = if slot.checkpoint == Kept::None { Keep::Passed } else { Keep::Closed };
+                out.put_as(&slot.row, if slot.row.is_open() { Keep::Passing } else { closed });
+            }
+            if before == Kept::None {
+                introduce(&slot.row, out);
             }
             if !slot.row.is_open() {
                 entry.remove();
             }
+        }
+    }
+
+    /// Hands over the open rows that the checkpoint lacks. Call it after a full flush.
+    pub fn save(&mut self, out: &mut Batch) {
+        for slot in self.slots.values_mut().filter(|slot| slot.checkpoint != Kept::Current) {
+            slot.checkpoint = Kept::Current;
+            out.put(&slot.row);
         }
     }
 }

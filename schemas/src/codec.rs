@@ -176,6 +176,6 @@ schemas! {
     }
     parts {
         AcceptedAsset Attempt BlockPoint CancelOrder CreateOrder EvmLog GetCounters GetOrder ImportAddresses Imported
-        NewAddress PaymentInstruction Refusal StatusChange Step
+        NewAddress PaymentInstruction Refusal StatusChange Step WatchedToken
     }
 }

@@ -23,6 +23,10 @@ impl<T: DeserializeOwned, S: Sync, const MAX_KIB: usize> FromRequest<S> for Body
                 format!("body: it is cut short or larger than {MAX_KIB} KiB"),
             )
         })?;
+        // serde would also fill a struct from an array, by position.
+        if !bytes.trim_ascii_start().starts_with(b"{") {
+            return Err(ApiError::invalid("body", "it must be a JSON object"));
+        }
         let mut json = serde_json::Deserializer::from_slice(&bytes);
         let not_json =
             |error: &serde_json::Error| ApiError::invalid("body", format_args!("it is not valid JSON: {error}"));

@@ -82,6 +82,9 @@ impl Section {
         for (name, TokenEntry { contract, decimals }) in self.tokens {
             let contract = chains::parse_address(&contract).with_context(|| format!("tokens.{name}.contract"))?;
             ensure!(decimals <= Amount::DECIMALS, "tokens.{name}.decimals: it must be {} or less", Amount::DECIMALS);
+            if let Some(known) = chain.tokens.iter().find(|known| known.contract == contract) {
+                ensure!(decimals == known.decimals, "tokens.{name}.decimals: this contract has {}", known.decimals);
+            }
             chain.tokens.retain(|token| token.name != name);
             chain.tokens.push(Token { name: name.into(), contract, decimals });
         }

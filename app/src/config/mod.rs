@@ -93,7 +93,10 @@ impl Config {
         // The parser's own report quotes the line, which may hold a password or a provider's key.
         let locate = |error: &toml::de::Error| {
             let line = error.span().map_or(1, |span| 1 + text[..span.start].matches('\n').count());
-            format!("line {line}: {}", error.message())
+            match error.message().strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+                Some((_quoted_value, expected)) => format!("line {line}: expected {expected}"),
+                None => format!("line {line}: {}", error.message()),
+            }
         };
         let document = toml::Deserializer::parse(text).map_err(|error| anyhow!(locate(&error)))?;
         let file: File = serde_path_to_error::deserialize(document)

@@ -7,7 +7,11 @@ mod node;
 mod remote;
 mod shop;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::Context;
 use clap::ValueEnum;
@@ -49,25 +53,24 @@ pub fn run(args: Args, tokio: &Handle) -> anyhow::Result<()> {
     let temporary = tempfile::tempdir().context("making a temporary directory")?;
     // A folder of its own, so that the simulated chain can never mix with a real installation's.
     let data_dir = args.data_dir.as_deref().unwrap_or(temporary.path()).join("sandbox");
-    let config = Config { data_dir, ..configuration(node_listener.local_addr()?)? };
-    let secrets = Secrets::find(&config, |_| None)?;
-    let server = Server::start(&config, &secrets, Role::value_variants(), tokio)?;
+    let config = Config { data_dir, ..configuration(node_listener.local_addr()?, listener.local_addr()?.ip())? };
+    let server = Server::start(&config, || Secrets::find(&config, |_| None), Role::value_variants(), tokio)?;
 
     let chain = Arc::new(SimulatedChain::open(&config.data_dir.join("chain.jsonl"), &config.chains[0].chain)?);
     tokio.spawn(server::serve(node_listener, node::routes(chain.clone()), std::future::pending()));
     tokio.spawn(chain.clone().keep_mining());
     let shop = Arc::new(Shop::open(config.data_dir.join("shop.json"))?);
     let api = server.api.clone().expect("the sandbox runs every role");
-    let router = server.router.clone().merge(controls::routes(api, chain.clone())).merge(shop.routes());
+    let router = server.router.clone().merge(controls::routes(api.clone(), chain.clone())).merge(shop.routes());
     let remote = Remote::at(listener.local_addr()?)?;
     let (stop, stopped) = oneshot::channel::<()>();
     let serving = tokio.spawn(server::serve(listener, router, async { drop(stopped.await) }));
 
     let session = async {
-        let key = shop.set_up(&remote, &secrets.admin_token).await?;
+        let key = shop.set_up(&remote, &api.admin_token).await?;
         demo::run(&remote, &key, &shop, &chain).await?;
         if !args.once {
-            demo::print_next_steps(&remote, &key, &secrets.admin_token);
+            demo::print_next_steps(&remote, &key, &api.admin_token);
             std::future::pending::<()>().await;
         }
         Ok(())
@@ -82,7 +85,8 @@ pub fn run(args: Args, tokio: &Handle) -> anyhow::Result<()> {
     })
 }
 
-fn configuration(node: SocketAddr) -> anyhow::Result<Config> {
+fn configuration(node: SocketAddr, own: IpAddr) -> anyhow::Result<Config> {
+    let own = ipnet::IpNet::from(own);
     Config::parse(&format!(
         r#"
         [chains.{CHAIN}]
@@ -92,7 +96,7 @@ fn configuration(node: SocketAddr) -> anyhow::Result<Config> {
         confirmed = [{{ blocks = 3 }}]
 
         [webhooks]
-        allow_networks = ["127.0.0.0/8", "::1/128"]
+        allow_networks = ["127.0.0.0/8", "::1/128", "{own}"]
         retry_schedule = ["1s", "5s", "15s", "1m", "5m", "30m", "2h"]
         "#
     ))

@@ -1,6 +1,11 @@
 //! The sandbox's merchant: an org with a key, some addresses, and an endpoint that verifies and prints webhooks.
 
-use std::{collections::BTreeMap, io::ErrorKind, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io::ErrorKind,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::Context;
 use axum::{
@@ -67,9 +72,9 @@ impl Shop {
             }
         };
         let url = format!("{}{ROUTE}", remote.url);
-        if !saved.secrets_by_url.contains_key(&url) {
+        if let Entry::Vacant(entry) = saved.secrets_by_url.entry(url.clone()) {
             let secret = text(remote.post("/v1/webhook-endpoints", &key, &json!({ "url": url })).await?, "secret")?;
-            saved.secrets_by_url.insert(url, secret);
+            entry.insert(secret);
         }
         saved.key = Some(key.clone());
         write_private(&self.path, &serde_json::to_vec(&saved)?)?;

@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
+use reqwest::StatusCode;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use stablepipe_pipeline::Fault;
@@ -67,12 +68,15 @@ impl Rpc {
         let body = response.bytes().await.map_err(unreachable)?;
         match serde_json::from_slice(&body) {
             Ok(Reply { error: Some(error), .. }) => {
-                Err(RpcError { is_unsupported: error["code"] == METHOD_NOT_FOUND, ..failed(&error) })
+                Err(RpcError { is_unsupported: is_unsupported(&error), ..failed(&error) })
             }
             Ok(Reply { result, .. }) if status.is_success() => {
                 serde_json::from_str(result.map_or("null", RawValue::get)).map_err(|error| failed(&error))
             }
-            _ => Err(failed(&format_args!("HTTP {status}: {}", String::from_utf8_lossy(&body)))),
+            _ => Err(RpcError {
+                is_unsupported: matches!(status, StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED),
+                ..failed(&format_args!("HTTP {status}: {}", String::from_utf8_lossy(&body)))
+            }),
         }
     }
 
@@ -85,4 +89,13 @@ impl Rpc {
         let text = secrets.fold(problem.to_string(), |text, secret| text.replace(secret, "***"));
         Fault::Retry(format!("{}: {}", self.label, text.chars().take(QUOTED_CHARS).collect::<String>()))
     }
+}
+
+/// Providers that keep a method off a plan use codes of their own, but they all speak of the method.
+fn is_unsupported(error: &Value) -> bool {
+    let text = error.to_string().to_lowercase();
+    let refusals =
+        ["unsupported", "not supported", "not available", "not allowed", "not enabled", "whitelist", "disabled"];
+    error["code"] == METHOD_NOT_FOUND
+        || (text.contains("method") && refusals.iter().any(|refusal| text.contains(refusal)))
 }

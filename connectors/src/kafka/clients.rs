@@ -27,12 +27,13 @@ const COMMON: Settings = &[
 ];
 
 const CONSUMER: Settings = &[
-    ("fetch.wait.max.ms", "100"),
+    // An input whose queue had filled waits out the long poll for the others.
+    ("fetch.wait.max.ms", "40"),
     ("fetch.error.backoff.ms", "50"),
     // The default sleeps a full second whenever the prefetch queue is full.
     ("fetch.queue.backoff.ms", "2"),
     ("queued.max.messages.kbytes", "8192"),
-    ("max.partition.fetch.bytes", "4194304"),
+    ("max.partition.fetch.bytes", "2097152"),
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "cooperative-sticky"),
     // The least that a broker allows by default. A takeover after a crash waits this long.
@@ -45,7 +46,7 @@ const PRODUCER: Settings = &[
     ("message.timeout.ms", "10000"),
     // A transaction that follows another at once is told to wait, and this is for how long.
     ("retry.backoff.ms", "1"),
-    ("queue.buffering.max.kbytes", "32768"),
+    ("queue.buffering.max.kbytes", "16384"),
     ("batch.size", "524288"),
 ];
 

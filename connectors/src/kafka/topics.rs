@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::{
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
     consumer::{BaseConsumer, Consumer},
     error::RDKafkaErrorCode,
     metadata::Metadata,
@@ -73,7 +73,7 @@ pub fn create(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
             }
         };
         if state.is_ok() || Instant::now() > deadline {
-            return state;
+            return state.and_then(|()| check_settings(log, topics));
         }
         std::thread::sleep(Duration::from_millis(50));
     }
@@ -118,4 +118,24 @@ fn request(log: &KafkaLog, missing: &[(String, i32, TopicSettings)]) -> Result<(
             Err(Fault::Halt(format!("cannot create {name}; check kafka.replication_factor and the ACLs: {code}")))
         }
     })
+}
+
+/// A topic that someone else made could drop state, or let clients date their own orders.
+fn check_settings(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
+    let admin: AdminClient<Observer> = log.clients.create(&[])?;
+    let names: Vec<_> = topics.iter().map(|topic| log.clients.name(topic)).collect();
+    let resources: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+    let described = admin.describe_configs(&resources, &AdminOptions::new().request_timeout(Some(CALL_TIMEOUT)));
+    let described = futures_executor::block_on(described).map_err(Fault::retry("reading the topics' settings"))?;
+    for ((topic, name), found) in topics.iter().zip(&names).zip(described) {
+        let found = found.map_err(Fault::retry(format!("reading the settings of {name}")))?;
+        for (key, wanted) in settings(topic, log.replicas) {
+            let value = found.get(key).and_then(|entry| entry.value.as_ref());
+            if matches!(key, "cleanup.policy" | "message.timestamp.type") && value.is_some_and(|value| *value != wanted)
+            {
+                return Err(Fault::Halt(format!("topic {name}: set {key} to {wanted}")));
+            }
+        }
+    }
+    Ok(())
 }

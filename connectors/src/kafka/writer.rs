@@ -1,4 +1,11 @@
-use std::time::{Duration, Instant};
+use std::{
+    sync::{
+        Arc,
+        mpsc::{SyncSender, sync_channel},
+    },
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
 
 use foldhash::HashMap;
 use rdkafka::{
@@ -11,22 +18,27 @@ use stablepipe_pipeline::{
     Batch, Fault,
     ports::{Partition, Writer},
 };
-use stablepipe_schemas::Topic;
 
 use super::{
     CALL_TIMEOUT,
     clients::{Clients, Observer},
 };
 
+const QUEUED_PIECES: usize = 16;
+
 /// No call is retried and nothing is aborted here. Without KIP-890, a commit whose outcome is unknown could close
 /// the next transaction, so any error ends the producer, and its successor's `init_transactions` settles the rest.
 pub struct KafkaWriter {
-    producer: BaseProducer<Observer>,
-    clients: Clients,
-    names: HashMap<Topic, String>,
+    outlet: Arc<Outlet>,
     /// Names the group but no generation: a rebalance elsewhere in the group must not abort our transaction.
     group: ConsumerGroupMetadata,
-    is_in_transaction: bool,
+    /// While a transaction is sent in pieces, a thread hands them to librdkafka, and the stage goes on.
+    feeder: Option<(SyncSender<Batch>, JoinHandle<KafkaResult<()>>)>,
+}
+
+struct Outlet {
+    producer: BaseProducer<Observer>,
+    clients: Clients,
 }
 
 impl KafkaWriter {
@@ -40,18 +52,51 @@ impl KafkaWriter {
         producer.init_transactions(CALL_TIMEOUT).map_err(Fault::retry("taking over from the previous writer"))?;
         let group = clients.consumer(&[("group.id", &clients.name(&group))])?.group_metadata();
         let group = group.expect("a consumer with a group id has its metadata");
-        Ok(Self { producer, clients: clients.clone(), names: HashMap::default(), group, is_in_transaction: false })
+        Ok(Self { outlet: Arc::new(Outlet { producer, clients: clients.clone() }), group, feeder: None })
     }
 
-    fn begin(&mut self) -> KafkaResult<()> {
-        if std::mem::replace(&mut self.is_in_transaction, true) { Ok(()) } else { self.producer.begin_transaction() }
+    fn feed(&mut self, batch: &Batch) -> KafkaResult<()> {
+        let (pieces, _) = match &mut self.feeder {
+            Some(feeder) => feeder,
+            None => {
+                self.outlet.producer.begin_transaction()?;
+                let (outlet, (pieces, queue)) = (self.outlet.clone(), sync_channel(QUEUED_PIECES));
+                self.feeder.insert((
+                    pieces,
+                    std::thread::spawn(move || queue.iter().try_for_each(|piece| outlet.produce(&piece))),
+                ))
+            }
+        };
+        // If the thread has failed, the commit will say why.
+        pieces.send(batch.clone()).ok();
+        Ok(())
     }
 
-    fn produce(&mut self, batch: &Batch) -> KafkaResult<()> {
-        self.begin()?;
+    fn finish(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> KafkaResult<()> {
+        let Outlet { producer, clients } = &*self.outlet;
+        match self.feeder.take() {
+            None => producer.begin_transaction()?,
+            Some((pieces, thread)) => {
+                drop(pieces);
+                thread.join().expect("producing does not panic")?;
+            }
+        }
+        // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
+        if !offsets.is_empty() {
+            producer.send_offsets_to_transaction(&clients.offset_list(offsets), &self.group, CALL_TIMEOUT)?;
+        }
+        self.outlet.produce(last)?;
+        self.outlet.flush()?;
+        producer.commit_transaction(CALL_TIMEOUT)
+    }
+}
+
+impl Outlet {
+    fn produce(&self, batch: &Batch) -> KafkaResult<()> {
+        let mut names = HashMap::default();
         for record in batch.iter() {
             let topic = &record.partition.topic;
-            let name = self.names.entry(topic.clone()).or_insert_with(|| self.clients.name(topic));
+            let name = names.entry(topic).or_insert_with(|| self.clients.name(topic));
             let message = BaseRecord::to(name).partition(record.partition.index).key(record.key);
             let mut message = BaseRecord { payload: record.value, ..message };
             // A full queue drains, or its records time out and fail the transaction.
@@ -64,18 +109,6 @@ impl KafkaWriter {
             }
         }
         Ok(())
-    }
-
-    fn finish(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> KafkaResult<()> {
-        self.begin()?;
-        // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
-        if !offsets.is_empty() {
-            self.producer.send_offsets_to_transaction(&self.clients.offset_list(offsets), &self.group, CALL_TIMEOUT)?;
-        }
-        self.produce(last)?;
-        self.flush()?;
-        self.is_in_transaction = false;
-        self.producer.commit_transaction(CALL_TIMEOUT)
     }
 
     /// The crate's own `flush` sleeps 100 ms whenever anything is in flight. librdkafka's returns at the last ack.
@@ -98,7 +131,7 @@ impl KafkaWriter {
 
 impl Writer for KafkaWriter {
     fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
-        self.produce(batch).map_err(Fault::retry("writing to Kafka"))
+        self.feed(batch).map_err(Fault::retry("writing to Kafka"))
     }
 
     fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {

@@ -1,28 +1,50 @@
-use fjall::{Keyspace, KeyspaceCreateOptions, config::PinningPolicy};
+use std::sync::Arc;
+
+use fjall::{
+    CompressionType, Keyspace, KeyspaceCreateOptions, KvSeparationOptions,
+    compaction::Leveled,
+    config::{BlockSizePolicy, FilterPolicy, PinningPolicy},
+};
 use stablepipe_pipeline::{
     Fault,
-    ports::{Checkpoint, Disk},
+    ports::{Checkpoint, Disk, Reads},
 };
 
 use super::{LocalDisk, fault};
 
 impl Disk for LocalDisk {
-    fn checkpoint(&self, name: &str) -> Result<Box<dyn Checkpoint>, Fault> {
-        Ok(Box::new(LocalCheckpoint { rows: open(self, &format!("checkpoint.{name}"))?, disk: self.clone() }))
+    fn checkpoint(&self, name: &str, reads: Reads) -> Result<Arc<dyn Checkpoint>, Fault> {
+        Ok(Arc::new(LocalCheckpoint { rows: open(self, name, reads)?, _disk: self.clone() }))
+    }
+
+    /// Not with fjall's `clear`: a restart replays that from the journal, over the files that were written since.
+    fn discard(&self, name: &str) -> Result<(), Fault> {
+        self.database.delete_keyspace(open(self, name, Reads::ByScan)?).map_err(fault)
     }
 }
 
-fn open(disk: &LocalDisk, name: &str) -> Result<Keyspace, Fault> {
-    // Nearly every lookup is for a new id, and the filters answer those.
-    disk.keyspace(
-        name,
-        KeyspaceCreateOptions::default().filter_block_pinning_policy(PinningPolicy::new([true, true, false])),
-    )
+fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
+    // Keys are random, so every merge rewrites a whole level. Merge many files at a time, and leave values in place.
+    let merging = |files| {
+        KeyspaceCreateOptions::default().compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(files)))
+    };
+    let options = match reads {
+        Reads::ByKey => merging(8)
+            .with_kv_separation(Some(
+                KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
+            ))
+            .filter_block_pinning_policy(PinningPolicy::new([true, true, false])),
+        Reads::ByScan => {
+            merging(16).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
+        }
+    };
+    disk.keyspace(&format!("checkpoint.{name}"), options)
 }
 
 struct LocalCheckpoint {
     rows: Keyspace,
-    disk: LocalDisk,
+    /// Keeps compaction running.
+    _disk: LocalDisk,
 }
 
 impl Checkpoint for LocalCheckpoint {
@@ -35,7 +57,7 @@ impl Checkpoint for LocalCheckpoint {
     }
 
     /// Writes a sorted file directly, which skips the journal and the memtable.
-    fn write(&mut self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault> {
+    fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault> {
         let mut file = self.rows.start_ingestion().map_err(fault)?;
         for (key, value) in changes {
             match value {
@@ -45,12 +67,5 @@ impl Checkpoint for LocalCheckpoint {
             .map_err(fault)?;
         }
         file.finish().map_err(fault)
-    }
-
-    /// Not fjall's own `clear`: a restart replays that from the journal, over the files that were written since.
-    fn clear(&mut self) -> Result<(), Fault> {
-        self.disk.database.delete_keyspace(self.rows.clone()).map_err(fault)?;
-        self.rows = open(&self.disk, self.rows.name())?;
-        Ok(())
     }
 }

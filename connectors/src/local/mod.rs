@@ -19,6 +19,8 @@ pub struct LocalDisk {
 impl LocalDisk {
     pub fn open(directory: &Path) -> Result<Self, Fault> {
         let builder = Database::builder(directory).cache_size(32 << 20).journal_compression(CompressionType::None);
+        // fjall's first worker spins while a merge waits and every other worker is busy, so have some to spare.
+        let builder = builder.worker_threads(4);
         // A restart replays the journal, so keep it short.
         match builder.max_journaling_size(128 << 20).open() {
             Ok(database) => Ok(Self { database }),

@@ -1,7 +1,7 @@
 use stablepipe_connectors::local::LocalDisk;
-use stablepipe_pipeline::ports::{Checkpoint, Disk};
+use stablepipe_pipeline::ports::{Checkpoint, Disk, Reads};
 
-fn write(checkpoint: &mut dyn Checkpoint, changes: &[(&str, Option<&str>)]) {
+fn write(checkpoint: &dyn Checkpoint, changes: &[(&str, Option<&str>)]) {
     checkpoint
         .write(&mut changes.iter().map(|(key, value)| (key.as_bytes().to_vec(), value.map(str::as_bytes))))
         .unwrap();
@@ -18,19 +18,21 @@ fn scan(checkpoint: &dyn Checkpoint, prefix: &str) -> String {
 }
 
 #[test]
-fn a_checkpoint_survives_reopening_until_it_is_cleared() {
+fn a_checkpoint_survives_reopening_until_it_is_discarded() {
     let directory = tempfile::tempdir().unwrap();
-    let open = |name| LocalDisk::open(directory.path()).unwrap().checkpoint(name).unwrap();
-    write(&mut *open("one"), &[("a1", Some("p")), ("a2", Some("q")), ("a3", Some("r")), ("b", Some("s"))]);
-    write(&mut *open("one"), &[("a1", Some("P")), ("a2", None)]);
+    let open = |name| LocalDisk::open(directory.path()).unwrap().checkpoint(name, Reads::ByKey).unwrap();
+    write(&*open("one"), &[("a1", Some("p")), ("a2", Some("q")), ("a3", Some("r")), ("b", Some("s"))]);
+    write(&*open("one"), &[("a1", Some("P")), ("a2", None)]);
     assert_eq!(scan(&*open("one"), "a"), "Pr");
     assert_eq!(scan(&*open("two"), ""), "");
 
-    let mut checkpoint = open("one");
+    let checkpoint = open("one");
     assert_eq!([&b"a2"[..], b"b"].map(|key| checkpoint.get(key).unwrap()), [None, Some(b"s".to_vec())]);
-    checkpoint.clear().unwrap();
-    write(&mut *checkpoint, &[("c", Some("t"))]);
     drop(checkpoint);
+    let disk = LocalDisk::open(directory.path()).unwrap();
+    disk.discard("one").unwrap();
+    write(&*disk.checkpoint("one", Reads::ByScan).unwrap(), &[("c", Some("t"))]);
+    drop(disk);
     assert_eq!(scan(&*open("one"), ""), "t");
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use registry::env_of_named;
 pub use registry::{built_in, built_in_names};
+pub use stablepipe_schemas::WatchedToken as Token;
 use stablepipe_schemas::{Address, Amount, Env, Invalid, Name};
 
 /// The assets that an order can accept. Any other watched token is a look-alike.
@@ -19,13 +20,6 @@ pub struct Chain {
     pub tokens: Vec<Token>,
     /// Ascends by `from_amount`, from zero.
     pub tiers: Vec<Tier>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Token {
-    pub name: Name,
-    pub contract: Address,
-    pub decimals: u32,
 }
 
 #[derive(Clone, Copy, Debug)]

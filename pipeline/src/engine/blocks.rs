@@ -1,7 +1,7 @@
 //! Takes each step of a chain through matcher, confirmation and orders, in that order.
 
 use stablepipe_schemas::{
-    BlockHeader, ChainRecord, EvmLog, ExceptionKind, Name, Outcome, Transfer, TransferId, TransferStatus,
+    BlockHeader, ChainRecord, EvmLog, ExceptionKind, Name, Outcome, Row, Transfer, TransferId, TransferStatus,
 };
 
 use super::{
@@ -15,8 +15,9 @@ impl Stages {
     pub(super) fn on_chain(&mut self, name: &Name, mut record: ChainRecord, turn: &mut Turn) -> Result<Applied, Fault> {
         let settings = self.settings.clone();
         let chain = settings.chains.iter().find(|chain| chain.name == name).expect("only configured chains are read");
-        if let Some(earlier) = self.unsealed.remove(name) {
-            record.logs.splice(..0, earlier);
+        if let Some(mut earlier) = self.unsealed.remove(name) {
+            earlier.append(&mut record.logs);
+            record.logs = earlier;
         }
         if record.block.is_none() && !record.logs.is_empty() {
             self.unsealed.insert(name.clone(), record.logs);
@@ -80,11 +81,8 @@ impl Stages {
             };
             let verdict = matcher::judge(&transfer, account, &self.instructions, &mut self.orders.table, turn.archive)?;
             self.record(verdict, &mut transfer, turn)?;
-            let is_payment = transfer.outcome == Outcome::Payment;
             self.confirmation.hold(transfer);
-            if is_payment {
-                self.follow([movement.id], turn)?;
-            }
+            self.follow([movement.id], turn)?;
         }
         Ok(())
     }
@@ -93,6 +91,7 @@ impl Stages {
     fn follow(&mut self, moved: impl IntoIterator<Item = TransferId>, turn: &mut Turn) -> Result<(), Fault> {
         for id in moved {
             let transfer = self.confirmation.transfer(&id);
+            let (is_open, events_before) = (transfer.is_open(), turn.events);
             match transfer.outcome {
                 Outcome::Payment => {
                     for loser in self.orders.follow(transfer, &self.confirmation, &mut self.instructions, turn) {
@@ -101,6 +100,9 @@ impl Stages {
                 }
                 Outcome::Exception => self.exceptions.follow(transfer, turn)?,
                 Outcome::Dust | Outcome::Internal => {}
+            }
+            if !is_open || turn.events == events_before {
+                self.confirmation.transfers.edit(&id);
             }
         }
         Ok(())

@@ -9,12 +9,14 @@ use stablepipe_schemas::{
 use crate::{
     Batch, Fault,
     chains::{Chain, Threshold},
+    stage::Flush,
     table::Table,
 };
 
 /// A chain from which no block has come for this long is left out of new orders that have another.
 const STALLED_AFTER: Duration = Duration::from_mins(10);
 
+/// It takes every move for announced. The caller must `edit` a transfer that closes, or whose move gives no event.
 pub struct Confirmation {
     pub transfers: Table<Transfer>,
     tracks: Vec<Track>,
@@ -59,7 +61,7 @@ impl Confirmation {
 
     pub fn hold(&mut self, transfer: Transfer) {
         self.track(&transfer.chain).index(&transfer);
-        self.transfers.put(transfer);
+        self.transfers.put_announced(transfer);
     }
 
     /// Adds a block, which must follow the head.
@@ -152,8 +154,8 @@ impl Confirmation {
         }
     }
 
-    pub fn flush(&mut self, out: &mut Batch) {
-        self.transfers.flush(out);
+    pub fn flush(&mut self, out: &mut Batch, flush: Flush) {
+        self.transfers.flush(out, flush);
         for track in &mut self.tracks {
             if std::mem::take(&mut track.changed) {
                 out.put(&track.progress);
@@ -162,7 +164,7 @@ impl Confirmation {
     }
 
     fn set_status(&mut self, ids: Vec<TransferId>, status: TransferStatus) -> Vec<TransferId> {
-        ids.iter().for_each(|id| self.transfers.edit(id).status = status);
+        ids.iter().for_each(|id| self.transfers.edit_announced(id).status = status);
         ids
     }
 

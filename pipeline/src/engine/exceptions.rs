@@ -3,7 +3,7 @@
 use stablepipe_schemas::{ExceptionId, ExceptionKind, ExceptionStatus, PaymentException, Transfer, TransferStatus};
 
 use super::turn::Turn;
-use crate::{Batch, Fault, table::Table};
+use crate::{Batch, Fault, stage::Flush, table::Table};
 
 #[derive(Default)]
 pub struct Exceptions {
@@ -35,7 +35,7 @@ impl Exceptions {
     }
 
     pub fn flush(&mut self, out: &mut Batch) {
-        self.table.flush(out);
+        self.table.flush(out, Flush::All);
     }
 }
 

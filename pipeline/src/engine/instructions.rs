@@ -8,14 +8,14 @@ use std::{
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    Address, AddressMode, Amount, Instruction, Name, Order, OrderId, PaymentInstruction, Tenant, Timestamp,
+    Address, AddressMode, Amount, Instruction, Name, Order, OrderId, PaymentInstruction, Row, Tenant, Timestamp,
 };
 
 use super::{
     addresses::{Account, Addresses},
     turn::Turn,
 };
-use crate::Fault;
+use crate::{Batch, Fault};
 
 #[derive(Default)]
 pub struct Instructions {
@@ -121,12 +121,16 @@ impl Instructions {
         hold.is_some_and(|hold| hold.is_open && hold.order == order.id)
     }
 
-    pub fn open(&mut self, order: &Order, turn: &mut Turn) {
+    pub fn open(&mut self, order: &Order) {
         for place in &order.instructions {
-            let row = row(order, place, None);
-            let replaced = self.insert(self.account(order, place), &row);
+            let replaced = self.insert(self.account(order, place), &row(order, place, None));
             assert!(replaced.is_none(), "a six-tuple belongs to one order");
-            turn.out.put(&row);
+        }
+    }
+
+    pub fn write_open(&self, order: &Order, out: &mut Batch) {
+        for place in order.instructions.iter().filter(|place| order.is_open() && self.is_open(order, place)) {
+            out.put(&row(order, place, None));
         }
     }
 

@@ -8,14 +8,15 @@ mod exceptions;
 mod instructions;
 mod matcher;
 mod orders;
+mod recovery;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    ChainProgress, ChainRecord, Counters, EvmLog, Instruction, ManagedAddress, Name, Order, PaymentException, Record,
-    RequestKey, Row, Topic, Transfer,
+    ChainProgress, ChainRecord, Counters, Event, EvmLog, Instruction, ManagedAddress, Name, Order, PaymentException,
+    Record, RequestKey, Row, Topic, Transfer,
 };
 
 use self::{
@@ -25,7 +26,7 @@ use crate::{
     Batch, Fault,
     chains::Chain,
     ports::Message,
-    stage::{Applied, Context, Stage},
+    stage::{Applied, Archive, Context, Flush, Stage},
     table::Table,
 };
 
@@ -99,6 +100,8 @@ impl Stage for Engine {
         Topic::EngineState,
     ];
 
+    const EVENTS: Option<Topic> = Some(Topic::Events);
+
     fn inputs(&self) -> Vec<Topic> {
         let chains = self.stages.settings.chains.iter().map(|chain| Topic::ChainRaw(chain.name.clone()));
         [Topic::Commands, Topic::EngineRequests].into_iter().chain(chains).collect()
@@ -132,6 +135,10 @@ impl Stage for Engine {
         Ok(())
     }
 
+    fn recover(&mut self, event: &[u8], archive: &dyn Archive) -> Result<(), Fault> {
+        self.stages.recover(Event::decode(event)?, archive)
+    }
+
     fn resume(&mut self) -> Result<(), Fault> {
         let stages = &mut self.stages;
         stages.instructions.addresses.resume();
@@ -151,10 +158,16 @@ impl Stage for Engine {
         Ok(Applied::Fully)
     }
 
-    fn flush(&mut self, out: &mut Batch) {
-        self.stages.orders.flush(out);
-        self.stages.confirmation.flush(out);
+    fn flush(&mut self, out: &mut Batch, flush: Flush) {
+        self.stages.orders.flush(&self.stages.instructions, out, flush);
+        self.stages.confirmation.flush(out, flush);
         self.stages.exceptions.flush(out);
-        self.counters.flush(out);
+        self.counters.flush(out, flush);
+    }
+
+    fn save(&mut self, out: &mut Batch) {
+        self.stages.orders.table.save(out);
+        self.stages.confirmation.transfers.save(out);
+        self.counters.save(out);
     }
 }

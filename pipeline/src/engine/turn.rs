@@ -11,12 +11,14 @@ pub struct Turn<'a> {
     pub archive: &'a dyn Archive,
     pub out: &'a mut Batch,
     pub now: Timestamp,
+    /// How many events about orders it has caused so far.
+    pub events: usize,
     counters: &'a mut Table<Counters>,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(Context { archive, out, now }: Context<'a>, counters: &'a mut Table<Counters>) -> Self {
-        Self { archive, out, now, counters }
+        Self { archive, out, now, events: 0, counters }
     }
 
     pub fn counters(&self, tenant: &Tenant) -> Counters {

@@ -40,22 +40,29 @@ impl Client {
     pub fn start(supervisor: &mut Supervisor, log: Arc<dyn Log>) -> Result<Self, Fault> {
         let (queue, queued) = mpsc::channel(QUEUED_REQUESTS);
         let client = Self { shards: log.shards(), queue, waiting: Waiting::default() };
-        client.start_listening(supervisor, &*log)?;
+        client.start_listening(supervisor, log.clone())?;
         client.start_sending(supervisor, log, queued);
         Ok(client)
     }
 
-    fn start_listening(&self, supervisor: &mut Supervisor, log: &dyn Log) -> Result<(), Fault> {
-        let partitions = (0..self.shards)
-            .flat_map(|shard| [Topic::Replies, Topic::EngineAnswers].map(|topic| Partition::new(topic, shard)));
-        let ends = partitions.map(|partition| log.offsets(&partition, End::Stable).map(|kept| (partition, kept.end)));
-        let ends = ends.collect::<Result<Vec<_>, _>>()?;
-        let (mut reader, waiting) = (log.reader(&ends)?, self.waiting.clone());
+    fn start_listening(&self, supervisor: &mut Supervisor, log: Arc<dyn Log>) -> Result<(), Fault> {
+        let partitions: Vec<_> = (0..self.shards)
+            .flat_map(|shard| [Topic::Replies, Topic::EngineAnswers].map(|topic| Partition::new(topic, shard)))
+            .collect();
+        let inputs = partitions.len();
+        let from_now = move || {
+            let end = |partition: &Partition| Ok((partition.clone(), log.offsets(partition, End::Stable)?.end));
+            log.reader(&partitions.iter().map(end).collect::<Result<Vec<_>, Fault>>()?)
+        };
+        // The first reader is in place before any request is sent.
+        let (mut first, waiting) = (Some(from_now()?), self.waiting.clone());
         supervisor.spawn("api.answers", move |job| {
+            let mut reader = first.take().map_or_else(&from_now, Ok)?;
             job.report(Ok(()));
             while !job.is_stopping() {
-                for input in 0..ends.len() {
-                    while let Some(message) = reader.next(input)? {
+                for input in 0..inputs {
+                    // Answers that were lost have no caller left, so no fault here is worth halting for.
+                    while let Some(message) = reader.next(input).map_err(Fault::retry("reading answers"))? {
                         answer(&waiting, &message.key, Ok(message.value));
                     }
                 }

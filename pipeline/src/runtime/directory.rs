@@ -4,9 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use stablepipe_schemas::{
-    ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Record, Tenant, Timestamp, Topic,
-};
+use stablepipe_schemas::{ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Record, Tenant, Topic};
 use tokio::sync::watch;
 
 use super::{Supervisor, supervisor::TICK};
@@ -33,7 +31,7 @@ struct Tail {
 #[derive(Default)]
 struct Tables {
     deployment: Option<Deployment>,
-    enrolled_at: HashMap<Name, Timestamp>,
+    enrolments: HashMap<Name, ChainEnrolment>,
     tenants_by_digest: HashMap<String, Tenant>,
     endpoints: HashMap<EndpointId, Arc<Endpoint>>,
 }
@@ -45,7 +43,7 @@ pub trait Entry: Record {
 
 impl Entry for Deployment {
     fn key(&self) -> String {
-        "deployment".into()
+        format!("deployment/{}", self.id)
     }
 }
 
@@ -136,10 +134,11 @@ impl Directory {
                 tables.endpoints.insert(endpoint.id, Arc::new(endpoint));
                 self.endpoints_changed.send_replace(());
             } else if ChainEnrolment::is(record) {
-                let ChainEnrolment { chain, at } = ChainEnrolment::decode(record)?;
-                tables.enrolled_at.insert(chain, at);
+                let enrolment = ChainEnrolment::decode(record)?;
+                tables.enrolments.insert(enrolment.chain.clone(), enrolment);
             } else {
-                tables.deployment = Some(Deployment::decode(record)?);
+                // Processes that start together each write one, and the first wins.
+                tables.deployment.get_or_insert(Deployment::decode(record)?);
             }
         }
         Ok(())
@@ -149,8 +148,8 @@ impl Directory {
         self.tables.read().deployment.clone()
     }
 
-    pub fn enrolled_at(&self, chain: &str) -> Option<Timestamp> {
-        self.tables.read().enrolled_at.get(chain).copied()
+    pub fn enrolment(&self, chain: &str) -> Option<ChainEnrolment> {
+        self.tables.read().enrolments.get(chain).cloned()
     }
 
     pub fn tenant_of_key(&self, digest: &str) -> Option<Tenant> {

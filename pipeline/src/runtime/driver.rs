@@ -4,18 +4,22 @@ use std::time::{Duration, Instant};
 
 use stablepipe_schemas::{Positions, Record};
 
-use super::{Job, Supervisor, inputs::Inputs, session::Session, supervisor::TICK};
+use super::{
+    Job, Supervisor,
+    inputs::{Inputs, read_through},
+    session::Session,
+    supervisor::TICK,
+};
 use crate::{
     Batch, Fault,
-    ports::{End, Partition, Ports},
-    stage::{Applied, Context, Stage},
+    ports::{End, Log, Partition, Ports},
+    stage::{Applied, Context, Flush, Stage},
 };
 
 /// A transaction ends when input runs dry. Under a backlog, it ends after this long.
-const LONGEST_TRANSACTION: Duration = Duration::from_millis(250);
-
-/// Output goes to the log in pieces of this size, so that the log works while the stage does.
-const SEND_BYTES: usize = 256 << 10;
+const LONGEST_TRANSACTION: Duration = Duration::from_millis(400);
+/// Under a backlog, rows that events also tell may trail by this long. Most close meanwhile, and are written once.
+const LONGEST_ROW_DELAY: Duration = Duration::from_secs(20);
 
 /// Runs a stage for each partition of its first input that `group` gives to this process.
 pub fn start_stage<S: Stage>(
@@ -27,65 +31,148 @@ pub fn start_stage<S: Stage>(
     let shared_input = make(0).inputs().swap_remove(0);
     let ports = ports.clone();
     supervisor.share(ports.log.clone(), group, vec![shared_input], move |partition, job| {
-        drive(make(partition.index), partition.index, &ports, group, job)
+        Driver::restore(make(partition.index), partition.index, &ports, group, job)?.run(job)
     });
 }
 
-fn drive<S: Stage>(mut stage: S, shard: i32, ports: &Ports, group: &str, job: &Job) -> Result<(), Fault> {
-    let changelogs = S::CHANGELOGS.iter().map(|topic| Partition::new(topic.clone(), shard)).collect();
-    let mut session = Session::open(ports, group, changelogs, S::is_open, job)?;
-    let mut positions = Positions::default();
-    session.open_rows(|row| match Positions::is(row) {
-        true => Positions::decode(row).map(|saved| positions = saved).map_err(Fault::from),
-        false => stage.restore(row),
-    })?;
-    stage.resume()?;
+struct Driver<'a, S> {
+    stage: S,
+    log: &'a dyn Log,
+    session: Session,
+    inputs: Inputs,
+    out: Batch,
+    /// As last committed. While rows trail, it also has the offset from which events must be recovered.
+    positions: Positions,
+    events: Option<Partition>,
+    next: Vec<(Partition, i64)>,
+    /// Per input, whether the stage holds records that it has not applied.
+    is_held: Vec<bool>,
+    rows_trail_since: Option<Instant>,
+    uncounted_inputs: u64,
+}
 
-    let mut next = Vec::new();
-    for topic in stage.inputs() {
-        let saved = positions.offsets.get(&topic.to_string()).copied();
-        let partition = Partition::new(topic, shard);
-        let offset = saved.map_or_else(|| ports.log.offsets(&partition, End::Stable).map(|kept| kept.start), Ok)?;
-        next.push((partition, offset));
+impl<'a, S: Stage> Driver<'a, S> {
+    fn restore(mut stage: S, shard: i32, ports: &'a Ports, group: &str, job: &Job) -> Result<Self, Fault> {
+        let (log, own) = (&*ports.log, |topic| Partition::new(topic, shard));
+        let mut session =
+            Session::open(ports, group, S::CHANGELOGS.iter().cloned().map(own).collect(), S::is_open, job)?;
+        let mut positions = Positions::default();
+        session.open_rows(|row| match Positions::is(row) {
+            true => Positions::decode(row).map(|saved| positions = saved).map_err(Fault::from),
+            false => stage.restore(row),
+        })?;
+        let saved = |partition: &Partition| positions.offsets.get(&partition.topic.to_string()).copied();
+
+        let events = S::EVENTS.map(own);
+        let trailing = events.as_ref().and_then(|events| Some((events, saved(events)?)));
+        if let Some((events, first)) = trailing {
+            let offsets = first..log.offsets(events, End::Written)?.end;
+            session.check_unchanged()?;
+            read_through(log, events, offsets, job, |event| stage.recover(&event.value, session.archive()))?;
+        }
+        stage.resume()?;
+
+        let start = |partition: Partition| {
+            let offset =
+                saved(&partition).map_or_else(|| log.offsets(&partition, End::Stable).map(|kept| kept.start), Ok)?;
+            Ok((partition, offset))
+        };
+        let next = stage.inputs().into_iter().map(own).map(start).collect::<Result<Vec<_>, Fault>>()?;
+        Ok(Self {
+            inputs: Inputs::new(ports.log.clone(), &next)?,
+            out: Batch::new(shard),
+            is_held: vec![false; next.len()],
+            rows_trail_since: trailing.map(|_| Instant::now()),
+            uncounted_inputs: 0,
+            stage,
+            log,
+            session,
+            positions,
+            events,
+            next,
+        })
     }
-    let mut inputs = Inputs::new(ports.log.clone(), &next)?;
-    let mut out = Batch::new(shard);
-    let applied_total = metrics::counter!("stablepipe_inputs_total", "job" => job.name().to_owned());
-    tracing::debug!(job = job.name(), "running");
-    job.report(Ok(()));
 
-    let mut applied = 0;
-    while !job.is_stopping() {
-        let started = Instant::now();
-        let mut has_moved = false;
-        while started.elapsed() < LONGEST_TRANSACTION
-            && let Some((input, message)) = inputs.next()?
-        {
-            applied += 1;
-            let (partition, offset) = &mut next[input];
-            let context = Context { archive: &session, out: &mut out, now: message.at };
-            match stage.apply(&partition.topic, &message, context) {
-                Ok(Applied::Fully) => (*offset, has_moved) = (message.offset + 1, true),
-                Ok(Applied::Held) => {}
-                Err(Fault::Halt(why)) => {
-                    return Err(Fault::Halt(format!("{partition} at offset {}: {why}", message.offset)));
-                }
-                Err(fault) => return Err(fault),
-            }
-            if out.size_bytes() > SEND_BYTES {
-                session.send(&mut out)?;
+    fn run(mut self, job: &Job) -> Result<(), Fault> {
+        let inputs_total = metrics::counter!("stablepipe_inputs_total", "job" => job.name().to_owned());
+        tracing::debug!(job = job.name(), "running");
+        job.report(Ok(()));
+        while !job.is_stopping() {
+            let has_moved = self.apply_some()?;
+            let is_checkpoint = self.session.is_checkpoint_due();
+            let is_overdue = self.rows_trail_since.is_some_and(|since| since.elapsed() > LONGEST_ROW_DELAY);
+            let flush = if is_checkpoint || is_overdue || self.inputs.is_dry()? { Flush::All } else { Flush::Due };
+            if has_moved || (flush == Flush::All && self.rows_trail_since.is_some()) {
+                self.commit(flush, is_checkpoint)?;
+                inputs_total.increment(std::mem::take(&mut self.uncounted_inputs));
+            } else {
+                self.inputs.wait(TICK)?;
             }
         }
-        if !has_moved {
-            inputs.wait(TICK)?;
-            continue;
+        self.commit(Flush::All, true)
+    }
+
+    /// Applies one transaction's worth of input, and says whether any position moved.
+    fn apply_some(&mut self) -> Result<bool, Fault> {
+        let (before, deadline) = (self.next.clone(), Instant::now() + LONGEST_TRANSACTION);
+        while let Some((input, message)) = self.inputs.next()? {
+            let (partition, offset) = &mut self.next[input];
+            let context = Context { archive: self.session.archive(), out: &mut self.out, now: message.at };
+            let applied = self.stage.apply(&partition.topic, &message, context).map_err(|fault| match fault {
+                Fault::Halt(why) => Fault::Halt(format!("{partition} at offset {}: {why}", message.offset)),
+                retry => retry,
+            })?;
+            self.is_held[input] = applied == Applied::Held;
+            if applied == Applied::Fully {
+                *offset = message.offset + 1;
+            }
+            if self.out.is_full() {
+                self.session.send(&mut self.out)?;
+            }
+            self.uncounted_inputs += 1;
+            // Reading the clock costs too much to do for every command.
+            if (input > 0 || self.uncounted_inputs.is_multiple_of(64)) && Instant::now() > deadline {
+                break;
+            }
         }
-        stage.flush(&mut out);
-        positions.offsets.extend(next.iter().map(|(partition, offset)| (partition.topic.to_string(), *offset)));
-        out.set(S::CHANGELOGS.last().expect("a stage has a changelog").clone(), "positions", Some(&positions));
+        // A position that rested on a transaction's marker would look lost once retention had emptied the topic.
+        for (input, (_, offset)) in self.next.iter_mut().enumerate().filter(|(input, _)| !self.is_held[*input]) {
+            *offset = self.inputs.drained_position(input)?.unwrap_or(*offset);
+        }
+        Ok(self.next != before)
+    }
+
+    fn commit(&mut self, flush: Flush, is_checkpoint: bool) -> Result<(), Fault> {
+        let offsets = &mut self.positions.offsets;
+        match (&self.events, flush) {
+            (Some(events), Flush::All) => {
+                offsets.remove(&events.topic.to_string());
+                self.rows_trail_since = None;
+            }
+            (Some(events), Flush::Due) if self.rows_trail_since.is_none() => {
+                // The stable end lies before the events of the open transaction.
+                offsets.insert(events.topic.to_string(), self.log.offsets(events, End::Stable)?.end);
+                self.rows_trail_since = Some(Instant::now());
+            }
+            _ => {}
+        }
+        offsets.extend(self.next.iter().map(|(partition, offset)| (partition.topic.to_string(), *offset)));
+
+        self.stage.flush(&mut self.out, flush);
+        while self.out.is_full() {
+            self.session.send(&mut self.out)?;
+            self.stage.flush(&mut self.out, flush);
+        }
+        self.out.set(
+            S::CHANGELOGS.last().expect("a stage has a changelog").clone(),
+            "positions",
+            Some(&self.positions),
+        );
         // The group's offset is only for the operator's lag graphs.
-        session.commit(&mut out, &next[..1])?;
-        applied_total.increment(std::mem::take(&mut applied));
+        self.session.commit(
+            &mut self.out,
+            &self.next[..1],
+            is_checkpoint.then_some(|out: &mut Batch| self.stage.save(out)),
+        )
     }
-    Ok(())
 }

@@ -1,7 +1,8 @@
 //! Merges a stage's inputs by the time at which the log took each record.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
+use super::{Job, supervisor::TICK};
 use crate::{
     Fault,
     ports::{End, Log, Message, Partition, Reader},
@@ -45,6 +46,16 @@ impl Inputs {
         Ok(self.oldest().and_then(|index| Some((index, self.inputs[index].arrived.pop_front()?))))
     }
 
+    /// The input's position past any gap, if no record of it is waiting.
+    pub fn drained_position(&mut self, input: usize) -> Result<Option<i64>, Fault> {
+        self.inputs[input].arrived.is_empty().then(|| self.reader.position(input)).transpose()
+    }
+
+    /// Whether every record that is known to exist has been returned.
+    pub fn is_dry(&mut self) -> Result<bool, Fault> {
+        Ok(self.oldest().is_none() && !self.is_awaiting()?)
+    }
+
     pub fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
         self.reader.wait(timeout)
     }
@@ -78,14 +89,37 @@ impl Inputs {
                 input.arrived.push_back(message);
                 later_input_grew |= index > 0;
             }
-            if bytes >= READ_AHEAD_BYTES && index > 0 {
+            if bytes >= READ_AHEAD_BYTES {
                 // It has a backlog, whose older records must not be overtaken either.
-                input.known_end = self.log.offsets(&input.partition, End::Stable)?.end;
+                input.known_end = self.log.offsets(&input.partition, End::Stable)?.end.max(input.known_end);
             }
         }
         if later_input_grew {
-            self.inputs[0].known_end = self.log.offsets(&self.inputs[0].partition, End::Stable)?.end;
+            // Not the stable end: a client's open transaction would hide the commands behind it.
+            self.inputs[0].known_end = self.log.offsets(&self.inputs[0].partition, End::Written)?.end;
         }
         Ok(())
     }
+}
+
+/// Visits the records of one partition between two offsets.
+pub fn read_through(
+    log: &dyn Log,
+    partition: &Partition,
+    offsets: Range<i64>,
+    job: &Job,
+    mut visit: impl FnMut(Message) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    if offsets.is_empty() {
+        return Ok(());
+    }
+    let mut reader = log.reader(&[(partition.clone(), offsets.start)])?;
+    while !job.is_stopping() {
+        match reader.next(0)? {
+            Some(message) if message.offset < offsets.end => visit(message)?,
+            None if reader.position(0)? < offsets.end => reader.wait(TICK)?,
+            _ => return Ok(()),
+        }
+    }
+    Err(Fault::Retry("stopped while restoring".into()))
 }

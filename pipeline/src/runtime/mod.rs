@@ -7,6 +7,7 @@ mod inputs;
 mod listing;
 mod producer;
 mod projector;
+mod rows;
 mod sender;
 mod session;
 mod sink;

@@ -64,7 +64,8 @@ fn produce(source: &Source, ports: &Ports, job: &Job) -> Result<(), Fault> {
         if let Some(follower) = &mut poller.follower {
             follower.flush(&mut poller.out);
             if !poller.out.is_empty() {
-                session.commit(&mut poller.out, &[])?;
+                let nothing_passing = session.is_checkpoint_due().then_some(|_: &mut Batch| {});
+                session.commit(&mut poller.out, &[], nothing_passing)?;
             }
             published.set((follower.cursor().next - 1) as f64);
         }
@@ -124,7 +125,7 @@ impl Poller<'_> {
             self.marked_at = Some(Instant::now());
         }
         self.blocks_in_flight = (2 * self.blocks_in_flight).min(BLOCKS_IN_FLIGHT);
-        Ok((head.number + 1 - follower.cursor().next).max(0))
+        Ok((head.number + 1 - follower.cursor().next).max(follower.has_final_blocks_left().into()))
     }
 }
 

@@ -49,11 +49,11 @@ pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Ar
     }
     supervisor.share(log.clone(), GROUP, vec![Topic::Orders], move |partition, job| {
         let projections = [listed::<Order>(), listed::<PaymentException>()];
-        project(&projections, GROUP, partition.index, &*log, &*store, job, |_| {})
+        project(&projections, GROUP, partition.index, &*log, &*store, job, |_, _| {})
     });
 }
 
-/// Runs until the job stops, and calls `written` when a tenant's new rows can be read.
+/// Runs until the job stops, and calls `written` with the number of a tenant's last new row when all can be read.
 pub(super) fn project(
     projections: &[Projection],
     group: &str,
@@ -61,16 +61,20 @@ pub(super) fn project(
     log: &dyn Log,
     store: &dyn Store,
     job: &Job,
-    written: impl Fn(&Tenant),
+    written: impl Fn(&Tenant, i64),
 ) -> Result<(), Fault> {
     let mut writer = log.writer(group, job.name())?;
     let start = |projection: &Projection| {
         let partition = Partition::new(projection.topic.clone(), shard);
         let first_kept = log.offsets(&partition, End::Stable)?.start;
-        let offset = match (log.committed(group, &partition)?, projection.topic.retention()) {
+        // The group can be rewound, and the store can have lost its last writes. Go by whichever is behind.
+        let stored = job.tokio().block_on(store.cursor(&partition.to_string()))?;
+        let offset =
+            stored.map(|stored| log.committed(group, &partition).map(|offset| stored.min(offset.unwrap_or(stored))));
+        let offset = match (offset.transpose()?, projection.topic.retention()) {
             // Compaction moves the start past records that later ones replace. Retention loses records.
-            (Some(offset), Retention::Compacted) => offset.max(first_kept),
-            (offset, _) => offset.unwrap_or(first_kept),
+            (Some(offset), Retention::For(_)) if stored < Some(first_kept) => offset,
+            (offset, _) => offset.unwrap_or(0).max(first_kept),
         };
         Ok((partition, offset))
     };
@@ -85,8 +89,9 @@ pub(super) fn project(
             let batch = read_batch(&mut *reader, input, projection, &mut next[input].1)?;
             is_idle &= batch.is_empty();
             let writes = stream::iter(batch).map(async |(tenant, changes)| {
+                let last = *changes.rows.keys().next_back().expect("a tenant is in a batch for its rows");
                 changes.write(store, projection.table, &tenant).await?;
-                written(&tenant);
+                written(&tenant, last);
                 Ok::<_, Fault>(())
             });
             let Some(result) = job.block_on(writes.buffer_unordered(TENANTS_IN_FLIGHT).try_collect::<()>()) else {
@@ -95,6 +100,9 @@ pub(super) fn project(
             result?;
         }
         if next != committed && committed_at.elapsed() > COMMIT_INTERVAL {
+            for (partition, offset) in &next {
+                job.tokio().block_on(store.advance_cursor(&partition.to_string(), *offset))?;
+            }
             writer.commit(&Batch::default(), &next)?;
             (committed, committed_at) = (next.clone(), Instant::now());
         }
@@ -129,7 +137,10 @@ fn read_batch(
 ) -> Result<HashMap<Tenant, Changes>, Fault> {
     let mut batch = HashMap::<Tenant, Changes>::default();
     for _ in 0..BATCH_RECORDS {
-        let Some(message) = reader.next(input)? else { break };
+        let Some(message) = reader.next(input)? else {
+            *next = reader.position(input)?;
+            break;
+        };
         *next = message.offset + 1;
         let Place { tenant, number, label } = (projection.place)(&message.value)?;
         let changes = batch.entry(tenant).or_default();

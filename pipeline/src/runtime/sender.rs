@@ -46,7 +46,7 @@ enum Done {
 pub async fn send_all(
     sink: Arc<Sink>,
     endpoint: Arc<Endpoint>,
-    mut bell: watch::Receiver<()>,
+    mut bell: watch::Receiver<i64>,
     stop: CancellationToken,
 ) {
     let ledger = Ledger { sink, endpoint };
@@ -61,10 +61,11 @@ pub async fn send_all(
         has_unread: true,
         is_reading: false,
         is_recording: false,
+        is_failing: false,
         saved_floor: (floor, Instant::now()),
     };
     loop {
-        sender.read();
+        sender.read(*bell.borrow());
         sender.attempt();
         sender.record();
         let retry_at = sender.lane.next_retry_at().filter(|_| sender.has_room());
@@ -73,7 +74,7 @@ pub async fn send_all(
             biased;
             () = stop.cancelled() => break,
             Some(done) = sender.tasks.join_next() => sender.finish(done.expect("a sender's tasks do not panic")),
-            Ok(()) = bell.changed() => sender.has_unread = true,
+            Ok(()) = bell.changed() => {}
             () = sleep(retry_in.unwrap_or_default()), if retry_in.is_some() => {}
             () = sleep_until(sender.saved_floor.1 + CURSOR_INTERVAL), if sender.floor_is_unsaved() => {}
         }
@@ -98,16 +99,22 @@ struct Sender {
     has_unread: bool,
     is_reading: bool,
     is_recording: bool,
+    is_failing: bool,
     saved_floor: (i64, Instant),
 }
 
 impl Sender {
-    fn read(&mut self) {
-        if self.has_unread && !self.is_reading && self.lane.ready_count() < PAGE_EVENTS as usize {
+    /// `stored` counts the events that the store should have.
+    fn read(&mut self, stored: i64) {
+        if (self.has_unread || self.lane.next_unread() < stored)
+            && !self.is_reading
+            && self.lane.ready_count() < PAGE_EVENTS as usize
+        {
             (self.has_unread, self.is_reading) = (false, true);
             let (ledger, first) = (self.ledger.clone(), self.lane.next_unread());
-            self.tasks
-                .spawn(async move { Done::Read(ledger.persist(|| ledger.read(first..first + PAGE_EVENTS)).await) });
+            self.tasks.spawn(async move {
+                Done::Read(ledger.persist(|| ledger.read_stored(first..first + PAGE_EVENTS, stored)).await)
+            });
         }
     }
 
@@ -156,9 +163,7 @@ impl Sender {
                 let delivery = self.lane.judge(event_id, earlier, attempt, rand::random());
                 metrics::counter!("stablepipe_webhook_attempts_total", "status" => delivery.status.as_str())
                     .increment(1);
-                if delivery.status == DeliveryStatus::DeadLetter {
-                    tracing::warn!(endpoint = %self.ledger.endpoint.id, event = %event_id, "dead letter: retries are used up");
-                }
+                self.report(&delivery);
                 self.unrecorded.push((sequence, delivery));
             }
             Done::Obsolete(sequence, delivery) => {
@@ -169,6 +174,19 @@ impl Sender {
                 self.is_recording = false;
                 results.iter().for_each(|(sequence, delivery)| self.lane.settle(*sequence, delivery));
             }
+        }
+    }
+
+    /// Logs when an endpoint starts to fail, and each dead letter.
+    fn report(&mut self, delivery: &Delivery) {
+        let (endpoint, event) = (self.ledger.endpoint.id, delivery.event_id);
+        let was_failing = std::mem::replace(&mut self.is_failing, delivery.status != DeliveryStatus::Succeeded);
+        let last = delivery.attempts.last().expect("it was just attempted");
+        let cause = || last.response_status.map_or_else(|| last.detail.clone(), |status| format!("HTTP {status}"));
+        match delivery.status {
+            DeliveryStatus::DeadLetter => tracing::warn!(%endpoint, %event, "dead letter: {}", cause()),
+            DeliveryStatus::Failed if !was_failing => tracing::warn!(%endpoint, %event, "webhook failed: {}", cause()),
+            DeliveryStatus::Failed | DeliveryStatus::Succeeded => {}
         }
     }
 
@@ -206,8 +224,7 @@ impl Ledger {
     }
 
     async fn floor(&self) -> Result<i64, Fault> {
-        let cursor = self.sink.store.read(StoreTable::Cursors, &self.endpoint.id.to_string(), 0..1).await?;
-        Ok(cursor.first().map_or(self.endpoint.first_sequence, |row| row.version))
+        Ok(self.sink.store.cursor(&self.endpoint.id.to_string()).await?.unwrap_or(self.endpoint.first_sequence))
     }
 
     /// Stops at the first event that is not in the store yet.
@@ -226,11 +243,21 @@ impl Ledger {
         unbroken.map(pair).collect()
     }
 
+    /// Waiting in silence for an event that the store has lost would stop the endpoint for good.
+    async fn read_stored(&self, sequences: Range<i64>, stored: i64) -> Result<Recorded, Fault> {
+        let first = sequences.start;
+        let found = self.read(sequences).await?;
+        if found.is_empty() && first < stored {
+            metrics::counter!("stablepipe_webhook_gaps_total").increment(1);
+            return Err(Fault::Retry(format!(
+                "the store has lost event {first}; rewind the webhooks group to write it again"
+            )));
+        }
+        Ok(found)
+    }
+
     async fn attempt(self, sequence: i64, cached: Option<Event<'static>>) -> Done {
-        let read = async || {
-            let found = self.read(sequence..sequence + 1).await?.pop();
-            found.ok_or_else(|| Fault::Retry(format!("event {sequence} has left the store")))
-        };
+        let read = async || Ok(self.read_stored(sequence..sequence + 1, sequence + 1).await?.remove(0));
         let (event, earlier) = match cached {
             Some(event) => (event, None),
             None => self.persist(read).await,
@@ -252,8 +279,9 @@ impl Ledger {
             body: delivery.encode(),
         };
         store.write(StoreTable::Deliveries, &endpoint, results.iter().map(row).collect()).await?;
-        // The cursor is its row's version, so it cannot move back.
-        let cursor = floor.map(|floor| StoreRow { number: 0, version: floor, body: Vec::new() });
-        store.write(StoreTable::Cursors, &endpoint, cursor.into_iter().collect()).await
+        match floor {
+            Some(floor) => store.advance_cursor(&endpoint, floor).await,
+            None => Ok(()),
+        }
     }
 }

@@ -2,45 +2,44 @@
 
 use std::{
     collections::BTreeMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use stablepipe_schemas::{Timestamp, Topic};
 
-use super::{Job, supervisor::TICK};
+use super::{Job, inputs::read_through, rows::Rows};
 use crate::{
     Batch, Fault, Keep,
-    ports::{Checkpoint, End, Message, Partition, Ports, Writer, wall_clock},
+    ports::{End, Log, Message, Partition, Ports, Writer, wall_clock},
     stage::Archive,
 };
 
-/// Changed rows wait in memory, where one overwrites another, until there are this many bytes or this much time passed.
-const CHECKPOINT_BYTES: usize = 32 << 20;
+/// Rows go to disk in pieces of this size.
+const SPILL_BYTES: usize = 32 << 20;
+/// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
+const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
 
-// A checkpoint's keys start with one of these.
-const CLOSED: u8 = b'c';
-const MANIFEST: u8 = b'm';
-const OPEN: u8 = b'o';
+type IsOpen = fn(&[u8]) -> Result<bool, Fault>;
 
 pub struct Session {
-    ports: Ports,
+    log: Arc<dyn Log>,
     writer: Box<dyn Writer>,
     changelogs: Vec<Partition>,
-    checkpoint: Box<dyn Checkpoint>,
-    /// Rows that changed since the checkpoint, by topic and key.
-    recent: HashMap<Vec<u8>, (Keep, Vec<u8>)>,
-    recent_bytes: usize,
-    saved_at: Instant,
+    rows: Rows,
+    manifest: Manifest,
+    bytes_to_replay: usize,
+    complete_at: Instant,
 }
 
 #[derive(Deserialize, Serialize)]
 struct Manifest {
     deployment_id: String,
-    saved_at: Timestamp,
-    /// The checkpoint holds at least everything before these offsets.
+    /// When the checkpoint last held the whole changelog.
+    complete_at: Timestamp,
+    /// It holds at least everything before these offsets.
     offsets: BTreeMap<String, i64>,
 }
 
@@ -50,161 +49,135 @@ impl Session {
         ports: &Ports,
         group: &str,
         changelogs: Vec<Partition>,
-        is_open: fn(&[u8]) -> Result<bool, Fault>,
+        is_open: IsOpen,
         job: &Job,
     ) -> Result<Self, Fault> {
-        let mut session = Self {
-            writer: ports.log.writer(group, job.name())?,
-            checkpoint: ports.disk.checkpoint(job.name())?,
-            ports: ports.clone(),
-            changelogs,
-            recent: HashMap::default(),
-            recent_bytes: 0,
-            saved_at: Instant::now(),
+        let writer = ports.log.writer(group, job.name())?;
+        // A checkpoint may belong to other topics, or be so old that compaction has dropped a delete.
+        let usable = |saved: &[u8]| {
+            serde_json::from_slice::<Manifest>(saved).ok().filter(|manifest| {
+                manifest.deployment_id == ports.deployment_id
+                    && wall_clock().since(manifest.complete_at) < Topic::TOMBSTONE_LIFE / 2
+            })
         };
-        session.replay(is_open, job)?;
+        let topics = changelogs.iter().map(|partition| partition.topic.clone());
+        let (rows, manifest) = Rows::open(&*ports.disk, job.name(), topics, usable)?;
+        let manifest = manifest.unwrap_or_else(|| Manifest {
+            deployment_id: ports.deployment_id.clone(),
+            complete_at: wall_clock(),
+            offsets: BTreeMap::new(),
+        });
+        let log = ports.log.clone();
+        let mut session =
+            Self { log, writer, changelogs, rows, manifest, bytes_to_replay: 0, complete_at: Instant::now() };
+        let ends = session.ends(End::Written)?;
+        session.changelogs.clone().iter().try_for_each(|partition| session.replay(partition, is_open, job))?;
+        session.complete(ends)?;
+        session.check_unchanged()?;
         Ok(session)
     }
 
-    fn replay(&mut self, is_open: fn(&[u8]) -> Result<bool, Fault>, job: &Job) -> Result<(), Fault> {
-        let manifest = self.usable_manifest()?;
-        // Until the replay ends, the checkpoint is no fresher than it was.
-        let (saved_at, mut offsets) =
-            manifest.map_or_else(|| (wall_clock(), BTreeMap::new()), |it| (it.saved_at, it.offsets));
-        let log = self.ports.log.clone();
-        for partition in self.changelogs.clone() {
-            let name = partition.topic.to_string();
-            let kept = log.offsets(&partition, End::Written)?;
-            let start = offsets.get(&name).map_or(kept.start, |offset| kept.start.max(*offset));
-            if start > kept.end {
-                return Err(Fault::Halt(format!(
-                    "{partition} ends at offset {}, but this machine has seen it up to {start}: the log lost data",
-                    kept.end
-                )));
-            }
-            if start == kept.end {
-                continue;
-            }
-            let mut reader = log.reader(&[(partition.clone(), start)])?;
-            loop {
-                if job.is_stopping() {
-                    return Err(Fault::Retry("stopped while restoring".into()));
-                }
-                match reader.next(0)? {
-                    Some(Message { offset, key, value, .. }) => {
-                        let keep = match value.is_empty() {
-                            true => Keep::Deleted,
-                            false if is_open(&value)? => Keep::Open,
-                            false => Keep::Closed,
-                        };
-                        self.note(&partition.topic, &key, keep, &value);
-                        if self.recent_bytes > CHECKPOINT_BYTES {
-                            offsets.insert(name.clone(), offset + 1);
-                            self.save(saved_at, offsets.clone())?;
-                        }
-                    }
-                    None if reader.position(0)? >= kept.end => break,
-                    None => reader.wait(TICK)?,
-                }
-            }
-            offsets.insert(name, kept.end);
+    /// During a restore: what is read from before and after another owner's commit would not fit together.
+    pub fn check_unchanged(&self) -> Result<(), Fault> {
+        match self.ends(End::Written)? == self.manifest.offsets {
+            true => Ok(()),
+            false => Err(Fault::Retry("another process took over during the restore".into())),
         }
-        self.save(wall_clock(), offsets)
     }
 
-    /// Wipes a checkpoint that belongs to other topics, or is so old that compaction may have dropped a delete.
-    fn usable_manifest(&mut self) -> Result<Option<Manifest>, Fault> {
-        let Some(saved) = self.checkpoint.get(&[MANIFEST])? else { return Ok(None) };
-        let manifest = serde_json::from_slice::<Manifest>(&saved).ok().filter(|manifest| {
-            manifest.deployment_id == self.ports.deployment_id
-                && wall_clock().since(manifest.saved_at) < Topic::TOMBSTONE_LIFE / 2
-        });
-        if manifest.is_none() {
-            self.checkpoint.clear()?;
+    fn replay(&mut self, partition: &Partition, is_open: IsOpen, job: &Job) -> Result<(), Fault> {
+        let (name, kept) = (partition.topic.to_string(), self.log.offsets(partition, End::Written)?);
+        let start = self.manifest.offsets.get(&name).map_or(kept.start, |offset| kept.start.max(*offset));
+        if start > kept.end {
+            let end = kept.end;
+            return Err(Fault::Halt(format!(
+                "{partition} ends at offset {end}, but this machine has seen {start}: the log lost data"
+            )));
         }
-        Ok(manifest)
+        read_through(&*self.log.clone(), partition, start..kept.end, job, |Message { offset, key, value, .. }| {
+            let keep = match value.is_empty() {
+                true => Keep::Deleted,
+                false if is_open(&value)? => Keep::Open,
+                false => Keep::Closed,
+            };
+            self.rows.note(&partition.topic, &key, keep, &value);
+            if self.rows.unsaved_bytes() > SPILL_BYTES {
+                self.manifest.offsets.insert(name.clone(), offset + 1);
+                self.spill()?;
+            }
+            Ok(())
+        })
     }
 
     /// Visits the open rows, in the order of the changelogs. Call it before anything is sent.
-    pub fn open_rows(&self, mut visit: impl FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
-        let prefix = |partition: &Partition| with_class(OPEN, &row_key(&partition.topic, b""));
-        self.changelogs.iter().try_for_each(|partition| self.checkpoint.scan(&prefix(partition), &mut visit))
+    pub fn open_rows(&mut self, visit: impl FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.rows.open_rows(visit)
+    }
+
+    pub fn archive(&self) -> &dyn Archive {
+        &self.rows
     }
 
     /// Moves the batch into the open transaction.
     pub fn send(&mut self, batch: &mut Batch) -> Result<(), Fault> {
         self.writer.send(batch)?;
         self.absorb(batch);
-        Ok(())
+        self.rows.tidy()
+    }
+
+    pub fn is_checkpoint_due(&self) -> bool {
+        self.bytes_to_replay > CHECKPOINT_BYTES || self.complete_at.elapsed() > CHECKPOINT_INTERVAL
+    }
+
+    /// After an error the session holds rows that may not be committed, and must be dropped.
+    /// With `save`, which is [`Stage::save`](crate::stage::Stage::save), a checkpoint follows.
+    pub fn commit(
+        &mut self,
+        batch: &mut Batch,
+        offsets: &[(Partition, i64)],
+        save: Option<impl FnOnce(&mut Batch)>,
+    ) -> Result<(), Fault> {
+        // Asked before the commit: its success proves that no successor had written below these ends.
+        let ends = save.is_some().then(|| self.ends(End::Stable)).transpose()?;
+        self.writer.commit(batch, offsets)?;
+        self.absorb(batch);
+        match ends.zip(save) {
+            Some((ends, save)) => {
+                save(batch);
+                self.absorb(batch);
+                self.complete(ends)
+            }
+            None if self.rows.unsaved_bytes() > SPILL_BYTES => self.spill(),
+            None => self.rows.tidy(),
+        }
+    }
+
+    fn ends(&self, end: End) -> Result<BTreeMap<String, i64>, Fault> {
+        self.changelogs
+            .iter()
+            .map(|partition| Ok((partition.topic.to_string(), self.log.offsets(partition, end)?.end)))
+            .collect()
     }
 
     fn absorb(&mut self, batch: &mut Batch) {
         for record in batch.iter() {
             if let Some(keep) = record.keep {
-                self.note(&record.partition.topic, record.key, keep, record.value.unwrap_or_default());
+                let value = record.value.unwrap_or_default();
+                self.bytes_to_replay += record.key.len() + value.len();
+                self.rows.note(&record.partition.topic, record.key, keep, value);
             }
         }
         batch.clear();
     }
 
-    /// After an error the session holds rows that may not be committed, and must be dropped.
-    pub fn commit(&mut self, batch: &mut Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
-        let is_due =
-            self.recent_bytes + batch.size_bytes() > CHECKPOINT_BYTES || self.saved_at.elapsed() > CHECKPOINT_INTERVAL;
-        // Asked before the commit: its success proves that no successor had written below these ends.
-        let ends = is_due.then(|| self.changelog_ends()).transpose()?;
-        self.writer.commit(batch, offsets)?;
-        self.absorb(batch);
-        ends.map_or(Ok(()), |ends| self.save(wall_clock(), ends))
+    fn complete(&mut self, ends: BTreeMap<String, i64>) -> Result<(), Fault> {
+        (self.manifest.offsets, self.manifest.complete_at) = (ends, wall_clock());
+        (self.bytes_to_replay, self.complete_at) = (0, Instant::now());
+        self.spill()
     }
 
-    fn changelog_ends(&self) -> Result<BTreeMap<String, i64>, Fault> {
-        let end = |partition: &Partition| {
-            Ok((partition.topic.to_string(), self.ports.log.offsets(partition, End::Stable)?.end))
-        };
-        self.changelogs.iter().map(end).collect()
+    /// Rows that are newer than the manifest do no harm, as the replay writes them again.
+    fn spill(&mut self) -> Result<(), Fault> {
+        self.rows.save(serde_json::to_vec(&self.manifest).expect("a manifest has only string keys"))
     }
-
-    fn note(&mut self, topic: &Topic, key: &[u8], keep: Keep, value: &[u8]) {
-        let key = row_key(topic, key);
-        let key_bytes = key.len() + 64;
-        self.recent_bytes += key_bytes + value.len();
-        if let Some((_, replaced)) = self.recent.insert(key, (keep, value.to_vec())) {
-            self.recent_bytes -= key_bytes + replaced.len();
-        }
-    }
-
-    fn save(&mut self, saved_at: Timestamp, offsets: BTreeMap<String, i64>) -> Result<(), Fault> {
-        let manifest = Manifest { deployment_id: self.ports.deployment_id.clone(), saved_at, offsets };
-        let manifest = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
-        let mut rows: Vec<_> = self.recent.drain().collect();
-        rows.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
-        // A row that reopens leaves its closed copy behind. That is harmless, as memory is asked first.
-        let closed = rows.iter().filter(|(_, (keep, _))| *keep == Keep::Closed);
-        let closed = closed.map(|(key, (_, value))| (with_class(CLOSED, key), Some(&value[..])));
-        let open = rows
-            .iter()
-            .map(|(key, (keep, value))| (with_class(OPEN, key), (*keep == Keep::Open).then_some(&value[..])));
-        self.checkpoint.write(&mut closed.chain([(vec![MANIFEST], Some(&manifest[..]))]).chain(open))?;
-        (self.recent_bytes, self.saved_at) = (0, Instant::now());
-        Ok(())
-    }
-}
-
-impl Archive for Session {
-    fn closed_row(&self, topic: &Topic, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
-        let key = row_key(topic, key);
-        match self.recent.get(&key) {
-            Some((keep, value)) => Ok((*keep == Keep::Closed).then(|| value.clone())),
-            None => self.checkpoint.get(&with_class(CLOSED, &key)),
-        }
-    }
-}
-
-fn row_key(topic: &Topic, key: &[u8]) -> Vec<u8> {
-    [topic.stem().as_bytes(), b"/", key].concat()
-}
-
-fn with_class(class: u8, key: &[u8]) -> Vec<u8> {
-    [&[class], key].concat()
 }

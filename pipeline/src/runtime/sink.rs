@@ -26,8 +26,8 @@ pub struct Sink {
     pub retry_schedule: Vec<Duration>,
 }
 
-/// Tells a tenant's senders that it has new events.
-type Bells = Arc<Mutex<HashMap<Tenant, watch::Sender<()>>>>;
+/// Tells a tenant's senders how many of its events are in the store.
+type Bells = Arc<Mutex<HashMap<Tenant, watch::Sender<i64>>>>;
 
 pub fn start_sink(supervisor: &mut Supervisor, log: Arc<dyn Log>, sink: Sink) {
     let sink = Arc::new(sink);
@@ -42,7 +42,9 @@ pub fn start_sink(supervisor: &mut Supervisor, log: Arc<dyn Log>, sink: Sink) {
             Ok(Place { tenant: event.tenant(), number: event.sequence, label: None })
         };
         let events = [Projection { topic: Topic::Events, table: StoreTable::Events, place }];
-        let ring = |tenant: &Tenant| bells.lock().get(tenant).into_iter().for_each(|bell| bell.send_replace(()));
+        let ring = |tenant: &Tenant, last: i64| {
+            bells.lock().get(tenant).inspect(|bell| bell.send_modify(|stored| *stored = last + 1));
+        };
         let result = project(&events, GROUP, shard, &*log, &*sink.store, job, ring);
         drop(stop_senders);
         job.tokio().block_on(senders).ok();

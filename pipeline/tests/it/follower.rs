@@ -62,3 +62,16 @@ fn a_restored_follower_knows_its_unfinalized_blocks() {
     assert_eq!(restored.cursor(), follower.cursor());
     assert_eq!([1, 2, 4, 5].map(|number| restored.hash_at(number)), [None, Some("a2"), Some("a4"), None]);
 }
+
+#[test]
+fn a_long_backlog_becomes_final_in_steps() {
+    let out = &mut Batch::new(0);
+    let mut follower = following(1300, out);
+    follower.mark(None, Some(header(1200, "a", "a")), out);
+    let mut steps = vec![follower.cursor().finalized];
+    while follower.has_final_blocks_left() {
+        follower.mark(None, None, out);
+        steps.push(follower.cursor().finalized);
+    }
+    assert_eq!(steps, [512, 1024, 1200].map(Some));
+}

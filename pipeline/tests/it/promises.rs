@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use stablepipe_pipeline::stage::Flush;
 use stablepipe_schemas::*;
 
 use crate::shop::*;
@@ -10,7 +11,7 @@ use crate::shop::*;
 const SEEDS: u64 = 40;
 const STEPS: usize = 250;
 
-/// `is_disturbed` adds restarts, and varies where transactions end.
+/// `is_disturbed` adds restarts, and varies where transactions end and which rows they write.
 fn play(seed: u64, is_disturbed: bool) -> Shop {
     let (mut random, mut disturbance) = (StdRng::seed_from_u64(seed), StdRng::seed_from_u64(!seed));
     let mut shop = Shop::empty(1);
@@ -53,14 +54,17 @@ fn play(seed: u64, is_disturbed: bool) -> Shop {
         }
         if is_disturbed {
             shop.defers_commits = disturbance.random();
-            if disturbance.random_ratio(1, 5) {
-                shop.restart();
+            shop.flush = if disturbance.random_ratio(1, 30) { Flush::All } else { Flush::Due };
+            match disturbance.random_range(0..24) {
+                0..4 => shop.restart(),
+                4 => shop.checkpoint(),
+                _ => {}
             }
         }
     }
     shop.wait(minutes(60));
     [BASE, ETHEREUM].into_iter().for_each(|chain| shop.mine(chain, 2 * FINAL_DEPTH));
-    shop.commit();
+    shop.checkpoint();
     shop
 }
 

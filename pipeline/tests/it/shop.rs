@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use stablepipe_pipeline::{
-    Batch, Fault, Keep,
+    Batch, Fault, Keep, Outgoing,
     chains::{self, Chain, Threshold, Tier},
     engine::{Engine, Settings, Timing},
     follower::Follower,
     normalizer::TRANSFER_TOPIC,
     ports::Message,
-    stage::{Archive, Context, Stage},
+    stage::{Archive, Context, Flush, Stage},
 };
 use stablepipe_schemas::*;
 
@@ -69,10 +69,14 @@ pub struct Shop {
     pub sent: Vec<(stablepipe_pipeline::ports::Partition, Vec<u8>)>,
     /// While set, chain records share one transaction.
     pub defers_commits: bool,
+    pub flush: Flush,
+    /// How many events there were at the last full flush.
+    events_flushed: usize,
     settings: Arc<Settings>,
     shards: i32,
     engine: Engine,
     out: Batch,
+    saved_open: BTreeMap<(Topic, Vec<u8>), Vec<u8>>,
     serial: u64,
 }
 
@@ -111,10 +115,13 @@ impl Shop {
             events: Vec::new(),
             sent: Vec::new(),
             defers_commits: false,
+            flush: Flush::All,
+            events_flushed: 0,
             engine: Engine::new(settings.clone(), 0, shards),
             settings,
             shards,
             out: Batch::new(0),
+            saved_open: BTreeMap::new(),
             serial: 0,
         }
     }
@@ -130,35 +137,73 @@ impl Shop {
     }
 
     pub fn commit(&mut self) {
-        self.engine.flush(&mut self.out);
-        for record in self.out.iter() {
+        self.engine.flush(&mut self.out, self.flush);
+        let out = std::mem::take(&mut self.out);
+        for record in out.iter() {
             let (key, value) =
                 ((record.partition.topic.clone(), record.key.to_vec()), record.value.unwrap_or_default().to_vec());
+            self.checkpoint_sees(&record);
             match record.keep {
                 Some(Keep::Deleted) => assert!(self.rows.0.remove(&key).is_some(), "a tombstone follows its row"),
                 Some(keep) => {
                     assert_eq!(
                         Engine::is_open(&value).unwrap(),
-                        keep == Keep::Open,
+                        !keep.is_closed(),
                         "a restore sorts rows as the stage did"
                     );
-                    self.rows.0.insert(key, (keep, value));
+                    self.rows.0.insert(key, (if keep.is_closed() { Keep::Closed } else { Keep::Open }, value));
                 }
                 None if key.0 == Topic::Events => self.events.push(Event::decode(&value).unwrap()),
                 None => self.sent.push((record.partition.clone(), value)),
             }
         }
-        self.out.clear();
+        if out.is_full() {
+            self.commit();
+        } else if self.flush == Flush::All {
+            self.events_flushed = self.events.len();
+        }
     }
 
-    /// A new engine, from the changelog alone.
+    fn checkpoint_sees(&mut self, record: &Outgoing) {
+        let key = (record.partition.topic.clone(), record.key.to_vec());
+        match record.keep {
+            Some(Keep::Open) => drop(self.saved_open.insert(key, record.value.unwrap().to_vec())),
+            Some(Keep::Closed | Keep::Deleted) => drop(self.saved_open.remove(&key)),
+            Some(Keep::Passing | Keep::Passed) | None => {}
+        }
+    }
+
+    fn open_rows(&self) -> BTreeMap<(Topic, Vec<u8>), Vec<u8>> {
+        self.rows
+            .0
+            .iter()
+            .filter(|(_, (keep, _))| *keep == Keep::Open)
+            .map(|(key, (_, row))| (key.clone(), row.clone()))
+            .collect()
+    }
+
+    /// A checkpoint must hold exactly the changelog's open rows.
+    pub fn checkpoint(&mut self) {
+        self.flush = Flush::All;
+        self.commit();
+        let mut out = Batch::new(0);
+        self.engine.save(&mut out);
+        out.iter().for_each(|record| self.checkpoint_sees(&record));
+        assert!(self.saved_open == self.open_rows());
+    }
+
+    /// A new engine, from the changelog and the recent events.
     pub fn restart(&mut self) {
         self.commit();
+        self.saved_open = self.open_rows();
         self.engine = Engine::new(self.settings.clone(), 0, self.shards);
         for topic in Engine::CHANGELOGS {
-            for (_, (_, row)) in self.rows.0.iter().filter(|(key, (keep, _))| key.0 == *topic && *keep == Keep::Open) {
+            for (_, row) in self.saved_open.iter().filter(|(key, _)| key.0 == *topic) {
                 self.engine.restore(row).unwrap();
             }
+        }
+        for event in &self.events[self.events_flushed.saturating_sub(5)..] {
+            self.engine.recover(&event.encode(), &self.rows).unwrap();
         }
         self.engine.resume().unwrap();
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EndpointId, Env, EventType, KeyId, Name, Timestamp, tenant::has_tenant};
+use crate::{Address, EndpointId, Env, EventType, KeyId, Name, Timestamp, tenant::has_tenant};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Deployment {
@@ -17,6 +17,14 @@ pub struct Deployment {
 pub struct ChainEnrolment {
     pub chain: Name,
     pub at: Timestamp,
+    pub tokens: Vec<WatchedToken>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct WatchedToken {
+    pub name: Name,
+    pub contract: Address,
+    pub decimals: u32,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

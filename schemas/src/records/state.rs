@@ -17,13 +17,22 @@ pub struct Counters {
     pub exceptions: i64,
     pub addresses: i64,
     pub events: i64,
+    pub request_keys: i64,
 }
 
 has_tenant!(Counters);
 
 impl Counters {
     pub fn new(tenant: &Tenant) -> Self {
-        Self { org: tenant.org.clone(), env: tenant.env, orders: 0, exceptions: 0, addresses: 0, events: 0 }
+        Self {
+            org: tenant.org.clone(),
+            env: tenant.env,
+            orders: 0,
+            exceptions: 0,
+            addresses: 0,
+            events: 0,
+            request_keys: 0,
+        }
     }
 }
 

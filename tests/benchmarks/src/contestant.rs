@@ -76,7 +76,7 @@ impl<'a> Arena<'a> {
     }
 
     pub fn start(&mut self) -> anyhow::Result<()> {
-        let Self { args: Args { brokers, cql_node, binary, peer_classpath, .. }, prefix, port, .. } = self;
+        let Self { args: Args { brokers, binary, peer_classpath, .. }, prefix, port, .. } = self;
         let directory = self.directory.path();
         let mut command = match &self.contestant {
             Contestant::Streams { store, settings } => {
@@ -100,7 +100,8 @@ impl<'a> Arena<'a> {
                 );
                 if let Contestant::OnKafka = ours {
                     config += &format!("kafka = {{ brokers = '{brokers}', topic_prefix = '{prefix}' }}\n");
-                    config += &format!("scylla = {{ nodes = ['{cql_node}'], keyspace = 'bench' }}\n");
+                    // The engine role never connects to the store.
+                    config += "scylla.nodes = []\n";
                 }
                 std::fs::write(directory.join("config.toml"), config)?;
                 let mut stablepipe = Command::new(binary);

@@ -31,8 +31,6 @@ pub struct Args {
     json: bool,
     #[arg(long, default_value = "127.0.0.1:19092")]
     brokers: String,
-    #[arg(long, default_value = "127.0.0.1:19042")]
-    cql_node: String,
     /// A further Kafka Streams setting, as NAME=VALUE.
     #[arg(long)]
     peer_setting: Vec<String>,

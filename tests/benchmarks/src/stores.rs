@@ -7,7 +7,7 @@ use std::time::Instant;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use redb::ReadableDatabase;
 use stablepipe_connectors::local::LocalDisk;
-use stablepipe_pipeline::ports::Disk;
+use stablepipe_pipeline::ports::{Disk, Reads};
 
 const PAYMENTS_PER_BATCH: usize = 25_000;
 const ROW: [u8; 380] = [7; 380];
@@ -17,7 +17,7 @@ type Key = [u8; 36];
 /// Payments per second of fjall, and of redb.
 pub fn run(payments: usize) -> anyhow::Result<(f64, f64)> {
     let directory = tempfile::tempdir()?;
-    let mut fjall = LocalDisk::open(&directory.path().join("fjall"))?.checkpoint("bench")?;
+    let fjall = LocalDisk::open(&directory.path().join("fjall"))?.checkpoint("bench", Reads::ByKey)?;
     let ours = time(payments, |new_ids, rows| {
         new_ids.iter().try_for_each(|id| fjall.get(id).map(drop))?;
         Ok(fjall.write(&mut rows.iter().map(|key| (key.to_vec(), Some(&ROW[..]))))?)

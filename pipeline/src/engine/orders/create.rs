@@ -29,7 +29,9 @@ impl Orders {
         let is_taken = self.table.fetch(&id, turn.archive)?.is_some();
         let key = own_key.unwrap_or(&request.merchant_order_id);
         let namesake = if own_key.is_some() { Some(OrderId::of(&scoped(tenant, key))) } else { is_taken.then_some(id) };
-        if let Some(original) = self.created_with(RequestKeyId::of(&scoped(tenant, key)), namesake, turn)? {
+        let counters = turn.counters(tenant);
+        let stored_key = (counters.request_keys > 0).then(|| RequestKeyId::of(&scoped(tenant, key)));
+        if let Some(original) = self.created_with(stored_key, namesake, turn)? {
             if original.request_digest != request_digest {
                 let message = "idempotency key reused with different request body";
                 return Err(Refusal::new(RefusalCode::IdempotencyKeyReused, message).into());
@@ -41,7 +43,7 @@ impl Orders {
         }
 
         let wish = validate(tenant, request, &self.settings, turn.now)?;
-        let (amount, places) = allocate(tenant, &wish, turn.counters(tenant).orders, is_stalled, instructions)?;
+        let (amount, places) = allocate(tenant, &wish, counters.orders, is_stalled, instructions)?;
         let timing = self.settings.timing;
         let order = Order {
             id,
@@ -67,12 +69,13 @@ impl Orders {
             timeline: vec![Step { status: Status::Created, reason: Reason::OrderCreated, at: turn.now }],
         };
         if let Some(key) = own_key {
+            turn.next(tenant, |counters| &mut counters.request_keys);
             self.request_keys.put(RequestKey { id: RequestKeyId::of(&scoped(tenant, key)), payment_order_id: id });
         }
-        instructions.open(&order, turn);
+        instructions.open(&order);
         self.deadlines.arm(&order, |_| true);
         announce(&order, None, None, turn);
-        self.table.put(order.clone());
+        self.table.put_announced(order.clone());
         Ok(order)
     }
 
@@ -80,11 +83,12 @@ impl Orders {
     /// order itself, the key's `namesake`, is the only record of it.
     fn created_with(
         &mut self,
-        key: RequestKeyId,
+        key: Option<RequestKeyId>,
         namesake: Option<OrderId>,
         turn: &Turn,
     ) -> Result<Option<&Order>, Fault> {
-        match (self.request_keys.fetch(&key, turn.archive)?, namesake) {
+        let stored = key.map(|key| self.request_keys.fetch(&key, turn.archive)).transpose()?.flatten();
+        match (stored, namesake) {
             (Some(known), _) => self.table.fetch(&known.payment_order_id, turn.archive),
             (None, Some(id)) => {
                 Ok(self.table.fetch(&id, turn.archive)?.filter(|order| order.idempotency_key.is_none()))

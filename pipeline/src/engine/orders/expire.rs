@@ -21,11 +21,12 @@ impl Orders {
         turn: &mut Turn,
     ) {
         while let Some(id) = self.deadlines.pop_before(chain, tier, confirmed_time) {
-            let order = self.table.held(&id).expect("only open orders have deadlines");
+            // Written even if it stays open, as no event tells of a closed instruction.
+            let order = self.table.edit(&id);
             let until = turn.now.max(order.valid_until) + self.settings.timing.quarantine;
             instructions.close(order, |ending| ending == chain, until, turn);
             if !order.instructions.iter().any(|place| instructions.is_open(order, place)) {
-                advance(self.table.edit(&id), Status::Expired, Reason::DeadlinePassed, None, turn);
+                advance(order, Status::Expired, Reason::DeadlinePassed, None, turn);
             }
         }
     }

@@ -16,12 +16,13 @@ use stablepipe_schemas::{
 };
 
 use self::expire::Deadlines;
+pub use self::pay::point_at;
 use super::{
     Settings,
     instructions::Instructions,
     turn::{Declined, Turn},
 };
-use crate::{Batch, table::Table};
+use crate::{Batch, stage::Flush, table::Table};
 
 pub struct Orders {
     pub table: Table<Order>,
@@ -52,9 +53,10 @@ impl Orders {
         Ok(order.filter(|order| order.tenant() == *tenant).ok_or_else(unknown)?)
     }
 
-    pub fn flush(&mut self, out: &mut Batch) {
-        self.table.flush(out);
-        self.request_keys.flush(out);
+    /// An order's row and those of its instructions first appear together.
+    pub fn flush(&mut self, instructions: &Instructions, out: &mut Batch, flush: Flush) {
+        self.table.flush_with(out, flush, |order, out| instructions.write_open(order, out));
+        self.request_keys.flush(out, flush);
     }
 }
 
@@ -96,5 +98,6 @@ fn announce(order: &Order, from_status: Option<Status>, cause: Cause, turn: &mut
         order: from_status.is_none().then_some(Cow::Borrowed(order)),
         transfer: cause.map(|(transfer, _)| Cow::Borrowed(transfer)),
     };
+    turn.events += 1;
     order.id.with_text(|key| turn.out.send(Topic::Events, key, &event));
 }

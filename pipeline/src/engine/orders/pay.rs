@@ -1,6 +1,6 @@
 //! An order's status follows its live transfers, forwards and back.
 
-use stablepipe_schemas::{Order, OrderId, Outcome, Reason, Status, Transfer, TransferId, TransferStatus};
+use stablepipe_schemas::{Order, OrderId, Outcome, Reason, Row, Status, Transfer, TransferId, TransferStatus};
 
 use super::{Orders, advance};
 use crate::{
@@ -18,7 +18,7 @@ impl Orders {
         turn: &mut Turn,
     ) -> Vec<TransferId> {
         let id = order_of(transfer);
-        let order = self.table.edit(&id);
+        let order = if transfer.is_open() { self.table.edit_announced(&id) } else { self.table.edit(&id) };
         match transfer.status {
             TransferStatus::Detected => {
                 self.live.entry(id).or_default().push(transfer.id);
@@ -99,7 +99,7 @@ fn rest_on(order: &mut Order, status: Status, transfer: &Transfer, confirmation:
     advance(order, status, reason, Some((transfer, confirmation.depth(transfer))), turn);
 }
 
-fn point_at(order: &mut Order, transfer: Option<&Transfer>) {
+pub fn point_at(order: &mut Order, transfer: Option<&Transfer>) {
     order.transfer_id = transfer.map(|transfer| transfer.id);
     order.paid_asset = transfer.map(|transfer| transfer.asset.clone());
 }

@@ -1,0 +1,151 @@
+//! A job's rows on this machine: the recent changes in memory, and all before them in a checkpoint on disk.
+
+use std::{sync::Arc, thread::JoinHandle};
+
+use foldhash::HashMap;
+use stablepipe_schemas::{Topic, digest};
+
+use crate::{
+    Fault, Keep,
+    ports::{Checkpoint, Disk, Reads},
+    stage::Archive,
+};
+
+/// Sorts after every row's key.
+const MANIFEST_KEY: [u8; 21] = [0xff; 21];
+
+pub struct Rows {
+    saved: Saved,
+    /// Each changelog, and the number that stands for it in keys.
+    topics: Vec<(Topic, u32)>,
+    recent: Changes,
+    /// Changes that a thread is writing, so that the stage need not wait for the disk.
+    saving: Option<(Arc<Changes>, JoinHandle<Result<(), Fault>>)>,
+}
+
+/// A topic's number and a digest of the row's key: short, and quick to sort.
+type RowKey = (u32, [u64; 2]);
+
+#[derive(Default)]
+struct Changes {
+    by_key: HashMap<RowKey, (Keep, Box<[u8]>)>,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+struct Saved {
+    closed: Arc<dyn Checkpoint>,
+    /// Also holds the manifest.
+    open: Arc<dyn Checkpoint>,
+}
+
+impl Rows {
+    /// Starts empty, unless `accept` makes something of the manifest that the last `save` was given.
+    pub fn open<M>(
+        disk: &dyn Disk,
+        name: &str,
+        topics: impl Iterator<Item = Topic>,
+        accept: impl FnOnce(&[u8]) -> Option<M>,
+    ) -> Result<(Self, Option<M>), Fault> {
+        let (open, closed) = (format!("{name}.open"), format!("{name}.closed"));
+        let manifest = disk.checkpoint(&open, Reads::ByScan)?.get(&MANIFEST_KEY)?.and_then(|saved| accept(&saved));
+        if manifest.is_none() {
+            disk.discard(&open)?;
+            disk.discard(&closed)?;
+        }
+        let saved =
+            Saved { closed: disk.checkpoint(&closed, Reads::ByKey)?, open: disk.checkpoint(&open, Reads::ByScan)? };
+        let topics =
+            topics.map(|topic| (topic.clone(), u128::from_be_bytes(digest(topic.stem(), &[])) as u32)).collect();
+        Ok((Self { saved, topics, recent: Changes::default(), saving: None }, manifest))
+    }
+
+    pub fn note(&mut self, topic: &Topic, key: &[u8], keep: Keep, value: &[u8]) {
+        if keep == Keep::Passing {
+            return;
+        }
+        self.recent.bytes += 64 + value.len();
+        let key = self.row_key(topic, key);
+        let entry = self.recent.by_key.entry(key).or_insert((keep, Box::default()));
+        // A row that closed, opened and closed again still has to leave the open rows.
+        *entry = (if keep == Keep::Passed && entry.0 != Keep::Passed { Keep::Closed } else { keep }, value.into());
+    }
+
+    pub fn unsaved_bytes(&self) -> usize {
+        self.recent.bytes
+    }
+
+    /// Starts to write the recent changes, and then `manifest`.
+    pub fn save(&mut self, manifest: Vec<u8>) -> Result<(), Fault> {
+        self.finish_saving()?;
+        let changes = Arc::new(std::mem::take(&mut self.recent));
+        let (saved, shared) = (self.saved.clone(), changes.clone());
+        let thread =
+            std::thread::Builder::new().name("checkpoint".into()).spawn(move || shared.write(&saved, &manifest));
+        self.saving = Some((changes, thread.map_err(Fault::retry("starting a checkpoint"))?));
+        Ok(())
+    }
+
+    /// Frees the saved changes as soon as the disk has them.
+    pub fn tidy(&mut self) -> Result<(), Fault> {
+        if self.saving.as_ref().is_some_and(|(_, thread)| thread.is_finished()) { self.finish_saving() } else { Ok(()) }
+    }
+
+    fn finish_saving(&mut self) -> Result<(), Fault> {
+        let Some((_, thread)) = self.saving.take() else { return Ok(()) };
+        thread.join().map_err(|_| Fault::Halt("writing a checkpoint broke; the log has the details".into()))?
+    }
+
+    /// Visits the open rows that were saved, topic by topic.
+    pub fn open_rows(&mut self, mut visit: impl FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.finish_saving()?;
+        self.topics.iter().try_for_each(|(_, number)| self.saved.open.scan(&number.to_be_bytes(), &mut visit))
+    }
+
+    fn row_key(&self, topic: &Topic, key: &[u8]) -> RowKey {
+        let (_, number) = self.topics.iter().find(|(own, _)| own == topic).expect("rows go to the stage's changelogs");
+        let digest = u128::from_be_bytes(digest("", &[key]));
+        (*number, [(digest >> 64) as u64, digest as u64])
+    }
+}
+
+impl Archive for Rows {
+    fn closed_row(&self, topic: &Topic, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+        let key = self.row_key(topic, key);
+        match self.recent.get(&key).or_else(|| self.saving.as_ref()?.0.get(&key)) {
+            Some((keep, value)) => Ok(keep.is_closed().then(|| value.to_vec())),
+            None => self.saved.closed.get(&disk_key(&key)),
+        }
+    }
+}
+
+/// The job's next run must not open the checkpoint while this one still writes it.
+impl Drop for Rows {
+    fn drop(&mut self) {
+        self.finish_saving().ok();
+    }
+}
+
+impl Changes {
+    fn get(&self, key: &RowKey) -> Option<(Keep, &[u8])> {
+        self.by_key.get(key).map(|(keep, value)| (*keep, &**value))
+    }
+
+    fn write(&self, saved: &Saved, manifest: &[u8]) -> Result<(), Fault> {
+        let mut rows: Vec<_> = self.by_key.iter().map(|(key, (keep, value))| (*key, *keep, &**value)).collect();
+        rows.sort_unstable_by_key(|(key, ..)| *key);
+        // A row that reopens leaves its closed copy behind. That is harmless, as the stage looks in memory first.
+        let closed = rows.iter().filter(|(_, keep, _)| keep.is_closed());
+        saved.closed.write(&mut closed.map(|(key, _, value)| (disk_key(key), Some(*value))))?;
+        // Second, so that a crash in between leaves the old manifest, and the replay writes both again.
+        let open = rows
+            .iter()
+            .filter(|(_, keep, _)| *keep != Keep::Passed)
+            .map(|(key, keep, value)| (disk_key(key), (*keep == Keep::Open).then_some(*value)));
+        saved.open.write(&mut open.chain([(MANIFEST_KEY.to_vec(), Some(manifest))]))
+    }
+}
+
+fn disk_key((topic, [high, low]): &RowKey) -> Vec<u8> {
+    [&topic.to_be_bytes()[..], &high.to_be_bytes(), &low.to_be_bytes()].concat()
+}
