@@ -13,6 +13,7 @@ use rdkafka::{
     ClientConfig,
     admin::{AdminClient, AdminOptions},
 };
+use scylla::client::session_builder::SessionBuilder;
 use stablepipe_connectors::{
     kafka::{KafkaConfig, KafkaLog},
     local::{LocalDisk, LocalLog},
@@ -27,6 +28,7 @@ use crate::{
 };
 
 pub const EVENTS: Partition = Partition { topic: Topic::Events, index: 0 };
+pub const ADMIN_TOKEN: &str = "benchmark";
 pub const PATIENCE: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Debug)]
@@ -75,8 +77,8 @@ impl<'a> Arena<'a> {
         Ok(log)
     }
 
-    pub fn start(&mut self) -> anyhow::Result<()> {
-        let Self { args: Args { brokers, binary, peer_classpath, .. }, prefix, port, .. } = self;
+    pub fn start(&mut self, roles: &str) -> anyhow::Result<()> {
+        let Self { args: Args { brokers, cql_node, binary, peer_classpath, .. }, prefix, port, .. } = self;
         let directory = self.directory.path();
         let mut command = match &self.contestant {
             Contestant::Streams { store, settings } => {
@@ -100,19 +102,23 @@ impl<'a> Arena<'a> {
                 );
                 if let Contestant::OnKafka = ours {
                     config += &format!("kafka = {{ brokers = '{brokers}', topic_prefix = '{prefix}' }}\n");
-                    // The engine role never connects to the store.
-                    config += "scylla.nodes = []\n";
+                    config += &format!("scylla = {{ nodes = ['{cql_node}'], keyspace = '{prefix}' }}\n");
+                    config += "webhooks.allow_networks = ['127.0.0.0/8']\n";
                 }
                 std::fs::write(directory.join("config.toml"), config)?;
                 let mut stablepipe = Command::new(binary);
-                stablepipe.args(["serve", "--role", "engine", "--config"]).arg(directory.join("config.toml"));
-                stablepipe.env("STABLEPIPE_ADMIN_TOKEN", "benchmark").env("STABLEPIPE_MASTER_KEY", "ab".repeat(32));
+                stablepipe.args(["serve", "--role", roles, "--config"]).arg(directory.join("config.toml"));
+                stablepipe.env("STABLEPIPE_ADMIN_TOKEN", ADMIN_TOKEN).env("STABLEPIPE_MASTER_KEY", "ab".repeat(32));
                 stablepipe.env("STABLEPIPE_LOG", "error");
                 stablepipe
             }
         };
         self.process = Some(command.stdout(Stdio::null()).spawn().context("starting the contestant")?);
         Ok(())
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
     }
 
     /// Polls, and fails if the contestant exits or takes too long.
@@ -153,7 +159,11 @@ impl<'a> Arena<'a> {
         }
     }
 
-    fn delete_topics(&self) -> anyhow::Result<()> {
+    fn delete_data(&self) -> anyhow::Result<()> {
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let session = SessionBuilder::new().known_node(&self.args.cql_node).build().await?;
+            anyhow::Ok(session.query_unpaged(format!("DROP KEYSPACE IF EXISTS {}", self.prefix), ()).await?)
+        })?;
         let admin: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", &self.args.brokers).create()?;
         let metadata = admin.inner().fetch_metadata(None, Duration::from_secs(30))?;
         let names: Vec<_> =
@@ -168,8 +178,8 @@ impl<'a> Arena<'a> {
 impl Drop for Arena<'_> {
     fn drop(&mut self) {
         self.stop();
-        if let Err(error) = self.delete_topics() {
-            eprintln!("the topics of {} are left: {error}", self.prefix);
+        if let Err(error) = self.delete_data() {
+            eprintln!("the data of {} is left: {error}", self.prefix);
         }
     }
 }

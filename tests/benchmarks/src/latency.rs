@@ -34,7 +34,7 @@ pub fn run(args: &Args, contestant: Contestant, pace: Pace, percentile: usize) -
     let payments = warm_up + blocks * pace.payments_per_block;
     let mut workload = Workload::start(&*log, payments)?;
     workload.pour(&*log, warm_up, 500)?;
-    arena.start()?;
+    arena.start("engine")?;
     arena.wait_until(|_| Ok(log.offsets(&EVENTS, End::Stable)?.end >= 4 * warm_up as i64))?;
     settle_disk()?;
 

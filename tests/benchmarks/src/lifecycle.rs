@@ -34,13 +34,13 @@ pub fn run(args: &Args, contestant: Contestant, payments: usize) -> anyhow::Resu
         let topics = [Topic::Commands, Topic::EngineRequests, Topic::ChainRaw(CHAIN.into())];
         let inputs = topics.into_iter().map(|topic| end(&*log, topic)).sum::<anyhow::Result<i64>>()?;
         drop(log);
-        arena.start()?;
+        arena.start("engine")?;
         arena.wait_until(|arena| Ok(arena.inputs_done() >= Some(inputs)))?;
         peak_megabytes = arena.peak_megabytes()?;
         arena.stop();
         log = arena.log()?;
     } else {
-        arena.start()?;
+        arena.start("engine")?;
         arena.wait_until(|_| Ok(end(&*log, Topic::Events)? >= (EVENTS_PER_PAYMENT * payments) as i64))?;
         peak_megabytes = arena.peak_megabytes()?;
     }

@@ -1,6 +1,7 @@
 //! Runs the `stablepipe` binary beside Kafka Streams, on the same input. `tests/bench` builds and starts it.
 
 mod contestant;
+mod http;
 mod latency;
 mod lifecycle;
 mod stores;
@@ -31,6 +32,8 @@ pub struct Args {
     json: bool,
     #[arg(long, default_value = "127.0.0.1:19092")]
     brokers: String,
+    #[arg(long, default_value = "127.0.0.1:19042")]
+    cql_node: String,
     /// A further Kafka Streams setting, as NAME=VALUE.
     #[arg(long)]
     peer_setting: Vec<String>,
@@ -116,6 +119,18 @@ fn main() -> anyhow::Result<()> {
             tail(Contestant::OnKafka)?,
             tuned("commit.interval.ms=25")?.min(tuned("commit.interval.ms=10")?),
         );
+    }
+    if args.wants(&["create", "webhooks_fanout"]) {
+        let bench = http::Bench::start(args)?;
+        let bare = bench.bare_loop(args.scaled(400_000))?;
+        if args.wants(&["create"]) {
+            args.print("create", "orders/s", bench.create(args.scaled(200_000))?, bare);
+        }
+        for (name, endpoints) in [("webhooks", 1), ("webhooks_fanout", 10)] {
+            if args.wants(&[name]) {
+                args.print(name, "deliveries/s", bench.webhooks(args.scaled(300_000), endpoints)?, bare);
+            }
+        }
     }
     if args.wants(&["local_store"]) {
         let (fjall, redb) = stores::run(payments)?;

@@ -20,7 +20,7 @@ pub const CONFIRMED_DEPTH: usize = 12;
 pub const FINAL_DEPTH: usize = 64;
 const BLOCK_TIME: Duration = Duration::from_secs(12);
 const TRANSFERS_PER_PAYMENT: usize = 10;
-const ORG: &str = "bench";
+pub const ORG: &str = "bench";
 
 pub struct Workload {
     random: StdRng,
