@@ -13,12 +13,17 @@ use stablepipe_schemas::{ChainEnrolment, Deployment, Timestamp};
 const FORMAT: i64 = 1;
 
 /// Returns the installation's id.
-pub fn identify(directory: &Directory, master_key: &MasterKey) -> anyhow::Result<String> {
+pub fn identify(directory: &Directory, master_key: &MasterKey, wire_ids: Vec<u32>) -> anyhow::Result<String> {
     if directory.deployment().is_none() {
         let id = const_hex::encode(rand::random::<[u8; 16]>());
-        directory.put(&Deployment { master_key_check: master_key.seal(b"", id.as_bytes()), id, format: FORMAT })?;
+        directory.put(&Deployment {
+            master_key_check: master_key.seal(b"", id.as_bytes()),
+            id,
+            format: FORMAT,
+            schema_ids: wire_ids.clone(),
+        })?;
     }
-    let Deployment { id, format, master_key_check } = directory.deployment().expect("it was just put");
+    let Deployment { id, format, master_key_check, schema_ids } = directory.deployment().expect("it was just put");
     ensure!(
         format <= FORMAT,
         "the stored data has format {format}, and this release reads up to {FORMAT}: upgrade stablepipe"
@@ -26,6 +31,10 @@ pub fn identify(directory: &Directory, master_key: &MasterKey) -> anyhow::Result
     ensure!(
         master_key.open(&master_key_check, id.as_bytes()).is_some(),
         "STABLEPIPE_MASTER_KEY: this is not the key that the installation was first started with"
+    );
+    ensure!(
+        wire_ids.starts_with(&schema_ids) && wire_ids.is_empty() == schema_ids.is_empty(),
+        "kafka.schema_registry: the topics were written with another registry's ids; go back to that one"
     );
     Ok(id)
 }

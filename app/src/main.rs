@@ -1,15 +1,21 @@
 //! The `stablepipe` command.
 
 mod api;
+mod cli;
 mod config;
 mod installation;
+mod remote;
 mod sandbox;
 mod secrets;
 mod server;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{
+    io::{IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
@@ -42,6 +48,10 @@ enum Command {
     },
     /// Try it with a simulated chain. Needs no network, service or configuration.
     Sandbox(sandbox::Args),
+    /// Print completions for a shell.
+    Completions { shell: clap_complete::Shell },
+    #[command(flatten)]
+    Operate(cli::Operation),
 }
 
 fn main() -> ExitCode {
@@ -56,6 +66,14 @@ fn main() -> ExitCode {
         .init();
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -66,6 +84,12 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     let tokio = tokio::runtime::Runtime::new()?;
     match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stablepipe", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+        Command::Operate(operation) => tokio.block_on(operation.run()),
         Command::Sandbox(args) => sandbox::run(args, tokio.handle()),
         Command::Serve { config, role } => {
             let config = Config::load(&config)?;

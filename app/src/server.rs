@@ -8,16 +8,20 @@ use futures_util::FutureExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use stablepipe_connectors::{
     evm::EvmNode,
-    kafka::KafkaLog,
+    kafka::{KafkaLog, SchemaIds},
     local::{LocalDisk, LocalLog, LocalStore},
     scylla::ScyllaStore,
     webhook::{Guard, HttpCourier},
 };
 use stablepipe_pipeline::{
+    chains::Chain,
     control::Control,
     engine::{Engine, Settings},
-    ports::{Log, Ports, Store},
-    runtime::{Client, Directory, Sink, Source, Supervisor, start_producers, start_projector, start_sink, start_stage},
+    ports::{Log, Node, Ports, Store},
+    runtime::{
+        Client, Directory, Sink, Source, Supervisor, start_producers, start_projector, start_refund_verifier,
+        start_sink, start_stage,
+    },
 };
 use stablepipe_schemas::Topic;
 use tokio::{
@@ -38,7 +42,7 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 pub enum Role {
     /// The HTTP API.
     Api,
-    /// Reads the chains.
+    /// Reads the chains, and verifies refunds on them.
     Producer,
     /// Orders, matcher, confirmation and control.
     Engine,
@@ -69,19 +73,23 @@ impl Server {
         produced().try_for_each(|chain| EvmNode::new(chain.chain.clone(), &chain.rpc).map(drop))?;
         let secrets = secrets()?;
         let disk = LocalDisk::open(&config.data_dir.join("store")).context("data_dir")?;
-        let log: Arc<dyn Log> = match &config.cluster {
-            None => Arc::new(LocalLog::open(&disk)?),
-            Some((kafka, _)) => Arc::new(KafkaLog::connect(kafka)?),
+        let chain_topics = config.chains.iter().flat_map(|chain| Topic::of_chain(&chain.chain.name));
+        let topics: Vec<_> = Topic::FIXED.into_iter().chain(chain_topics).collect();
+        let (log, schema_ids): (Arc<dyn Log>, _) = match &config.cluster {
+            None => (Arc::new(LocalLog::open(&disk)?), SchemaIds::default()),
+            Some((kafka, _)) => {
+                let schema_ids = tokio.block_on(SchemaIds::register(kafka, &topics))?;
+                (Arc::new(KafkaLog::connect(kafka, schema_ids.clone())?), schema_ids)
+            }
         };
         let needs_store = [Role::Api, Role::Webhooks, Role::Projector].into_iter().any(has);
         let store = needs_store.then(|| connect_store(config, &disk, tokio)).transpose()?;
         let store_for = |role| store.clone().filter(|_| has(role));
 
-        let chain_topics = config.chains.iter().flat_map(|chain| Topic::of_chain(&chain.chain.name));
-        log.create_topics(&Topic::FIXED.into_iter().chain(chain_topics).collect::<Vec<_>>())?;
+        log.create_topics(&topics)?;
         let mut supervisor = Supervisor::new(tokio.clone());
         let directory = Directory::start(&mut supervisor, log.clone())?;
-        let deployment_id = installation::identify(&directory, &secrets.master_key)?;
+        let deployment_id = installation::identify(&directory, &secrets.master_key, schema_ids.listed())?;
         store.iter().try_for_each(|store| tokio.block_on(installation::claim_store(&**store, &deployment_id)))?;
         let ports = Ports { log: log.clone(), disk: Arc::new(disk), deployment_id };
         let enrolled = config.chains.iter().map(|chain| installation::enrol(&directory, &chain.chain));
@@ -98,9 +106,25 @@ impl Server {
             })
         };
         start_producers(&mut supervisor, &ports, produced().enumerate().map(source).collect::<anyhow::Result<_>>()?);
+        // These have nodes of their own, as a node moves to its next URL whenever it is checked.
+        let lookouts = || {
+            let reachable = config.chains.iter().zip(&chains).filter(|(settings, _)| !settings.rpc.is_empty());
+            let lookout = |(settings, chain): (&ChainConfig, &Chain)| {
+                Ok((
+                    chain.clone(),
+                    Arc::new(EvmNode::new(chain.clone(), &settings.rpc)?) as Arc<dyn Node>,
+                    settings.poll_interval,
+                ))
+            };
+            reachable.map(lookout).collect::<anyhow::Result<Vec<_>>>()
+        };
+        if has(Role::Producer) {
+            start_refund_verifier(&mut supervisor, log.clone(), lookouts()?);
+        }
+        let nodes = lookouts()?.into_iter().map(|(chain, node, _)| (chain.name, node)).collect();
         if has(Role::Engine) {
             let (settings, shards) =
-                (Arc::new(Settings { chains: chains.clone(), timing: config.timing }), log.shards());
+                (Arc::new(Settings { chains: chains.clone(), timing: config.timing, auto: config.auto }), log.shards());
             start_stage(&mut supervisor, &ports, "engine", move |shard| Engine::new(settings.clone(), shard, shards));
             start_stage(&mut supervisor, &ports, "control", move |_| Control::new(shards));
         }
@@ -116,12 +140,15 @@ impl Server {
         }
         let api = store_for(Role::Api).map(|store| {
             let (client, Secrets { admin_token, master_key }) = (Client::start(&mut supervisor, log)?, secrets);
-            anyhow::Ok(Arc::new(Api { client, store, directory, chains, guard, admin_token, master_key }))
+            anyhow::Ok(Arc::new(Api { client, store, directory, chains, nodes, guard, admin_token, master_key }))
         });
         let api = api.transpose()?;
 
         let prefix = config.cluster.as_ref().map_or("stablepipe", |(kafka, _)| &kafka.topic_prefix);
-        let registry = api::registry::routes(prefix, config.chains.iter().map(|chain| &chain.chain.name));
+        // With another registry's ids on the wire, ours would mislead a reader.
+        let chain_names = config.chains.iter().map(|chain| &chain.chain.name);
+        let registry =
+            if schema_ids.listed().is_empty() { api::registry::routes(prefix, chain_names) } else { Router::new() };
         let health = api::health::routes(api.clone(), supervisor.health(), metrics);
         Ok(Self {
             router: api::routes(api.clone()).merge(health).nest("/registry", registry),

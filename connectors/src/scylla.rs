@@ -21,11 +21,9 @@ use stablepipe_pipeline::{
     ports::{Store, StoreRow, StoreTable},
 };
 
-/// Rows per partition, far below the 200,000 at which ScyllaDB refuses writes.
-const BUCKET_ROWS: i64 = 4096;
 /// A batch stays within one partition, where it costs about as much as one write.
 const BATCH_BYTES: usize = 96 << 10;
-const BATCHES_IN_FLIGHT: usize = 8;
+const BATCHES_IN_FLIGHT: usize = 32;
 const MOST_REPLICAS: usize = 3;
 
 /// The `[scylla]` section.
@@ -103,30 +101,33 @@ impl ScyllaStore {
         batch.set_is_idempotent(true);
         rows.iter().for_each(|_| batch.append_statement(self.statements[&table].insert.clone()));
         let values: Vec<_> =
-            rows.iter().map(|row| (owner, row.number / BUCKET_ROWS, row.number, &row.body, row.version)).collect();
+            rows.iter().map(|row| (owner, bucket(table, row.number), row.number, &row.body, row.version)).collect();
         self.session.batch(&batch, values).await.map(drop).map_err(Fault::retry("writing to ScyllaDB"))
     }
 }
 
 #[async_trait]
 impl Store for ScyllaStore {
-    async fn write(&self, table: StoreTable, owner: &str, mut rows: Vec<StoreRow>) -> Result<(), Fault> {
-        rows.sort_unstable_by_key(|row| row.number);
-        let mut bytes = 0;
-        let batches = rows.chunk_by(|previous, row| {
-            bytes += 64 + previous.body.len();
-            let fits = bytes < BATCH_BYTES && previous.number / BUCKET_ROWS == row.number / BUCKET_ROWS;
-            bytes *= usize::from(fits);
-            fits
-        });
-        let writes: Vec<_> = batches.map(|rows| self.write_batch(table, owner, rows)).collect();
+    async fn write_all(&self, table: StoreTable, mut rows: Vec<(String, Vec<StoreRow>)>) -> Result<(), Fault> {
+        rows.iter_mut().for_each(|(_, rows)| rows.sort_unstable_by_key(|row| row.number));
+        let mut writes = Vec::new();
+        for (owner, rows) in &rows {
+            let mut bytes = 0;
+            let batches = rows.chunk_by(|previous, row| {
+                bytes += 64 + previous.body.len();
+                let fits = bytes < BATCH_BYTES && bucket(table, previous.number) == bucket(table, row.number);
+                bytes *= usize::from(fits);
+                fits
+            });
+            writes.extend(batches.map(|rows| self.write_batch(table, owner, rows)));
+        }
         stream::iter(writes).buffer_unordered(BATCHES_IN_FLIGHT).try_collect().await
     }
 
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault> {
         const DOING: &str = "reading from ScyllaDB";
         let mut found = Vec::new();
-        for bucket in numbers.start / BUCKET_ROWS..=(numbers.end - 1).div_euclid(BUCKET_ROWS) {
+        for bucket in bucket(table, numbers.start)..=bucket(table, numbers.end - 1) {
             let select = self.statements[&table].select.clone();
             let pages = self.session.execute_iter(select, (owner, bucket, numbers.start, numbers.end)).await;
             let mut rows = pages.map_err(Fault::retry(DOING))?.rows_stream().map_err(Fault::retry(DOING))?;
@@ -136,6 +137,12 @@ impl Store for ScyllaStore {
         }
         Ok(found)
     }
+}
+
+/// Keeps a partition below the 200,000 rows at which ScyllaDB refuses writes. A lookup in the index reads every
+/// bucket, so its buckets are wide.
+fn bucket(table: StoreTable, number: i64) -> i64 {
+    number.div_euclid(if table == StoreTable::Index { 1 << 16 } else { 1 << 12 })
 }
 
 fn session_builder(config: &ScyllaConfig) -> Result<SessionBuilder, Fault> {

@@ -54,6 +54,10 @@ impl Batch {
         Self { shard, ..Self::default() }
     }
 
+    pub fn shard(&self) -> i32 {
+        self.shard
+    }
+
     /// Adds a record for this batch's own shard.
     pub fn send(&mut self, topic: Topic, key: &str, record: &impl Record) {
         self.send_to(Partition::new(topic, self.shard), key, record);

@@ -1,14 +1,17 @@
 //! The one stage that sees every tenant. It decides who owns an address, and the first claim wins.
 
 use stablepipe_schemas::{
-    Action, AddressOwner, Answer, Answered, ImportAddresses, Positions, Record, Refusal, RefusalCode, Request, Topic,
+    Action, Address, AddressMode, AddressOwner, Answer, ImportAddresses, NewAddress, Positions, Record, Refusal,
+    RefusalCode, Request, Tenant, Topic, XpubSource,
 };
 
 use crate::{
     Batch, Fault,
+    engine::reply,
     ports::{Message, Partition},
     stage::{Applied, Archive, Context, Flush, Stage},
     table::Table,
+    xpub::Branch,
 };
 
 pub struct Control {
@@ -21,31 +24,55 @@ impl Control {
         Self { shards, owners: Table::default() }
     }
 
-    /// Claims every address of the import, or none.
+    fn is_anothers(&mut self, tenant: &Tenant, address: Address, archive: &dyn Archive) -> Result<bool, Fault> {
+        Ok(self.owners.fetch(&(tenant.env, address), archive)?.is_some_and(|owner| owner.org != tenant.org))
+    }
+
+    /// Claims every address, or none.
     fn claim(
         &mut self,
-        request: &Request,
-        import: &ImportAddresses,
+        tenant: &Tenant,
+        addresses: &[Address],
         archive: &dyn Archive,
     ) -> Result<Option<Refusal>, Fault> {
-        let mut unowned = Vec::new();
-        for (index, new) in import.addresses.iter().enumerate() {
-            match self.owners.fetch(&(request.env, new.address), archive)? {
-                None => unowned.push(new.address),
-                Some(owner) if owner.org == request.org => {}
-                Some(_) => {
-                    let message = format!(
-                        "addresses[{index}].address: {} belongs to another org, so nothing was imported",
-                        new.address
-                    );
-                    return Ok(Some(Refusal::new(RefusalCode::AddressOwned, message)));
-                }
+        for &address in addresses {
+            if self.is_anothers(tenant, address, archive)? {
+                let message = format!("address: {address} belongs to another org, so nothing was changed");
+                return Ok(Some(Refusal::new(RefusalCode::AddressOwned, message)));
             }
         }
-        for address in unowned {
-            self.owners.put(AddressOwner { env: request.env, address, org: request.org.clone() });
+        for &address in addresses {
+            if self.owners.held(&(tenant.env, address)).is_none() {
+                self.owners.put(AddressOwner { env: tenant.env, address, org: tenant.org.clone() });
+            }
         }
         Ok(None)
+    }
+
+    /// It is done here because a derivation takes far longer than an order.
+    fn derive(
+        &mut self,
+        tenant: &Tenant,
+        mut source: XpubSource,
+        count: u32,
+        is_refill: bool,
+        archive: &dyn Archive,
+    ) -> Result<ImportAddresses, Fault> {
+        let branch = Branch::parse(&source.xpub).map_err(|problem| Fault::Halt(format!("a stored xpub: {problem}")))?;
+        let mut addresses = Vec::new();
+        for index in (source.next_index as u32..).take(count as usize) {
+            let Some(address) = branch.evm(index) else { continue };
+            // Nobody waits for a refill's answer, so it takes what it can.
+            if !(is_refill && self.is_anothers(tenant, address, archive)?) {
+                addresses.push(NewAddress {
+                    chain: source.chain.clone(),
+                    address,
+                    label: Some(format!("xpub 0/{index}")),
+                });
+            }
+        }
+        source.next_index += i64::from(count);
+        Ok(ImportAddresses { mode: AddressMode::Single, addresses, source: Some(source) })
     }
 }
 
@@ -61,19 +88,28 @@ impl Stage for Control {
     }
 
     fn apply(&mut self, _: &Topic, message: &Message, context: Context) -> Result<Applied, Fault> {
-        let request = Request::decode(&message.value)?;
-        let refusal = match &request.action {
-            Action::ImportAddresses(import) => self.claim(&request, import, context.archive)?,
-            _ => None,
+        let mut request = Request::decode(&message.value)?;
+        let (tenant, Context { archive, out, .. }) = (request.tenant(), context);
+        if let Action::DeriveAddresses { source, count, is_refill } = request.action {
+            request.action = Action::ImportAddresses(self.derive(&tenant, source, count, is_refill, archive)?);
+        }
+        let claimed: Vec<_> = match &request.action {
+            Action::ImportAddresses(import) => import.addresses.iter().map(|new| new.address).collect(),
+            Action::ClaimFor { address, .. } => vec![*address],
+            _ => Vec::new(),
         };
-        let shard = request.tenant().shard(self.shards);
-        match refusal {
+        let shard = tenant.shard(self.shards);
+        match self.claim(&tenant, &claimed, archive)? {
             // The engine answers, so that an order made after the answer finds the addresses.
-            None => context.out.forward(Partition::new(Topic::EngineRequests, shard), &message.key, &message.value),
-            Some(refusal) => {
-                let answer = Answer { outcome: Answered::Refusal(refusal) };
-                context.out.send_to(Partition::new(Topic::EngineAnswers, shard), &request.request_id, &answer);
-            }
+            None => out.send_to(Partition::new(Topic::EngineRequests, shard), "", &request),
+            Some(refusal) => match request.action {
+                Action::ClaimFor { command, .. } => reply(command, Err(refusal), shard, out),
+                _ => out.send_to(
+                    Partition::new(Topic::EngineAnswers, shard),
+                    &request.request_id,
+                    &Answer::new(Err::<&(), _>(refusal)),
+                ),
+            },
         }
         Ok(Applied::Fully)
     }

@@ -12,6 +12,7 @@ pub mod ports;
 pub mod runtime;
 pub mod stage;
 mod table;
+pub mod xpub;
 
 pub use batch::{Batch, Keep, Outgoing};
 pub use fault::Fault;

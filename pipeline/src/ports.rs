@@ -2,8 +2,9 @@
 
 use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
+use alloy::primitives::U256;
 use async_trait::async_trait;
-use stablepipe_schemas::{Attempt, BlockHeader, Endpoint, Event, EvmLog, Timestamp, Topic};
+use stablepipe_schemas::{Address, Attempt, BlockHeader, Endpoint, Event, EvmLog, Timestamp, Topic};
 
 use crate::{Batch, Fault};
 
@@ -128,8 +129,12 @@ pub trait Checkpoint: Send + Sync {
 /// The delivery ledger and the query tables: numbered rows under an owner, such as a tenant or an endpoint.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// A row replaces only one of a lower version, so a replay or a stale process changes nothing.
-    async fn write(&self, table: StoreTable, owner: &str, rows: Vec<StoreRow>) -> Result<(), Fault>;
+    /// Takes rows by owner. A row replaces only one of a lower version, so a replay or a stale process changes nothing.
+    async fn write_all(&self, table: StoreTable, rows: Vec<(String, Vec<StoreRow>)>) -> Result<(), Fault>;
+
+    async fn write(&self, table: StoreTable, owner: &str, rows: Vec<StoreRow>) -> Result<(), Fault> {
+        if rows.is_empty() { Ok(()) } else { self.write_all(table, vec![(owner.into(), rows)]).await }
+    }
 
     /// The rows that exist in the range, in order.
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault>;
@@ -153,10 +158,10 @@ pub struct StoreRow {
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum StoreTable {
-    Orders,
-    Exceptions,
-    /// One byte per listed row, from which lists are filtered and counted.
-    Labels,
+    /// Orders, transfers, exceptions, refunds and links, and the sheets of labels from which lists are counted.
+    Records,
+    /// Under each key, an empty row for each record that has it. Its numbers are sparse.
+    Index,
     Events,
     Deliveries,
     /// How far each partition is projected, and per endpoint the first event that may still need sending.
@@ -164,14 +169,12 @@ pub enum StoreTable {
 }
 
 impl StoreTable {
-    pub const ALL: [Self; 6] =
-        [Self::Orders, Self::Exceptions, Self::Labels, Self::Events, Self::Deliveries, Self::Cursors];
+    pub const ALL: [Self; 5] = [Self::Records, Self::Index, Self::Events, Self::Deliveries, Self::Cursors];
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Orders => "orders",
-            Self::Exceptions => "exceptions",
-            Self::Labels => "labels",
+            Self::Records => "records",
+            Self::Index => "record_keys",
             Self::Events => "events",
             Self::Deliveries => "webhook_deliveries",
             Self::Cursors => "cursors",
@@ -189,6 +192,19 @@ pub trait Node: Send + Sync {
 
     /// A block with all its logs of watched tokens, or an error: never some of them.
     async fn block(&self, number: i64) -> Result<(BlockHeader, Vec<EvmLog>), Fault>;
+
+    /// `None` if it is in no block of the node's chain.
+    async fn transaction(&self, hash: &str) -> Result<Option<Mined>, Fault>;
+
+    /// In base units, after `block`.
+    async fn balance(&self, token: Address, holder: Address, block: i64) -> Result<U256, Fault>;
+}
+
+pub struct Mined {
+    pub block: BlockHeader,
+    pub has_succeeded: bool,
+    /// Its transfer logs, of any token.
+    pub logs: Vec<EvmLog>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -105,6 +105,14 @@ impl<R: Row> Table<R> {
         &mut slot.row
     }
 
+    /// For a row that is held if it exists.
+    pub fn edit_or_put(&mut self, id: &R::Id, new: impl FnOnce() -> R) -> &mut R {
+        if !self.slots.contains_key(id) {
+            self.place(new());
+        }
+        self.edit(id)
+    }
+
     pub fn put(&mut self, row: R) {
         let id = self.place(row);
         self.edit(&id);

@@ -32,6 +32,19 @@ impl Amount {
         Self(self.0.saturating_add(other.0))
     }
 
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    pub fn times(self, count: u128) -> Self {
+        Self(self.0.saturating_mul(count))
+    }
+
+    /// How many whole `step`s lie above zero and below this amount.
+    pub fn steps_below(self, step: Self) -> u128 {
+        self.0.saturating_sub(1).checked_div(step.0).unwrap_or(0)
+    }
+
     pub fn percent(self, percent: u128) -> Self {
         Self((self.0 / 100).saturating_mul(percent))
     }
@@ -69,4 +82,4 @@ impl FromStr for Amount {
     }
 }
 
-as_text!(Amount);
+as_text!(Amount, { "type": "string", "pattern": "^[0-9]+([.][0-9]+)?$" });

@@ -54,6 +54,31 @@ pub trait Row: Record {
     }
 }
 
+/// Implements [`Row`] for a record whose key is its `id`.
+macro_rules! keyed_by_id {
+    ($row:ty, $id:ty, $topic:ident, $is_open:expr) => {
+        impl $crate::Row for $row {
+            type Id = $id;
+            const TOPIC: $crate::Topic = $crate::Topic::$topic;
+
+            fn id(&self) -> $id {
+                self.id
+            }
+
+            fn write_key(id: &$id, key: &mut Vec<u8>) {
+                id.with_text($crate::codec::push_text(key));
+            }
+
+            fn is_open(&self) -> bool {
+                let is_open: fn(&Self) -> bool = $is_open;
+                is_open(self)
+            }
+        }
+    };
+}
+
+pub(crate) use keyed_by_id;
+
 pub(crate) fn push_text(key: &mut Vec<u8>) -> impl FnOnce(&str) {
     |text| key.extend_from_slice(text.as_bytes())
 }
@@ -65,7 +90,7 @@ pub struct Undecodable {
     cause: String,
 }
 
-fn schema_id(framed: &[u8]) -> Option<u32> {
+pub fn schema_id(framed: &[u8]) -> Option<u32> {
     match *framed {
         [0, a, b, c, d, ..] => Some(u32::from_be_bytes([a, b, c, d])),
         _ => None,
@@ -93,6 +118,11 @@ impl Schema {
     pub fn is_same_as(&self, json: &str) -> bool {
         let canonical = |json| apache_avro::Schema::parse_str(json).map(|schema| schema.canonical_form()).ok();
         canonical(json) == canonical(&self.json)
+    }
+
+    /// The schema of a public topic.
+    pub fn for_topic(topic: &Topic) -> Option<&'static Self> {
+        Self::all().iter().find(|schema| schema.topic == Some(topic.stem()))
     }
 
     fn of<R: Record>() -> &'static Self {
@@ -173,9 +203,15 @@ schemas! {
         21 Endpoint => None,
         22 Delivery => None,
         23 ChainCursor => None,
+        24 Refund => Some("payment.refunds"),
+        25 PaymentLink => Some("payment.links"),
+        26 RefundTally => None,
+        27 Policy => None,
+        28 PoolState => None,
+        29 Org => None,
     }
     parts {
-        AcceptedAsset Attempt BlockPoint CancelOrder CreateOrder EvmLog GetCounters GetOrder ImportAddresses Imported
-        NewAddress PaymentInstruction Refusal StatusChange Step WatchedToken
+        AcceptedAsset Attempt BlockPoint CancelOrder Checkout CreateOrder EvmLog PaymentInstruction PoolLevel Refusal
+        Resolution StatusChange Step WatchedToken XpubSource
     }
 }

@@ -41,6 +41,10 @@ ids! {
     EndpointId = "we_",
     DeliveryId = "whd_",
     KeyId = "key_",
+    RefundId = "ref_",
+    LinkId = "pl_",
+    /// It has the bytes of its order's id.
+    CheckoutId = "cs_",
     /// An idempotency key within its (org, env).
     RequestKeyId = "idem_",
     /// The fields of a create request.
@@ -56,4 +60,17 @@ pub fn digest(kind: &str, parts: &[&[u8]]) -> [u8; 16] {
         input.extend_from_slice(part);
     }
     Sha256::digest(input)[..16].try_into().expect("SHA-256 gives 32 bytes")
+}
+
+impl DeliveryId {
+    pub fn for_event(endpoint: EndpointId, event: EventId) -> Self {
+        Self::of(&[&endpoint.0, &event.0])
+    }
+}
+
+impl OrderId {
+    /// So a merchant's id is unique without an index.
+    pub fn for_merchant(tenant: &crate::Tenant, merchant_order_id: &str) -> Self {
+        Self::of(&tenant.scope(merchant_order_id))
+    }
 }

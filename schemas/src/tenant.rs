@@ -24,6 +24,11 @@ impl Tenant {
         Ok(Self { org: org.into(), env })
     }
 
+    /// The parts of an id for a name that is unique within this tenant.
+    pub fn scope<'a>(&'a self, name: &'a str) -> [&'a [u8]; 3] {
+        [self.org.as_bytes(), self.env.as_str().as_bytes(), name.as_bytes()]
+    }
+
     /// The partition that Java's default partitioner picks for the key `org/env`.
     pub fn shard(&self, shards: i32) -> i32 {
         let key = [self.org.as_str(), self.env.as_str()].join("/");

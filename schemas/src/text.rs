@@ -24,9 +24,26 @@ impl<T: FromStr<Err = Invalid>> serde::de::Visitor<'_> for Parsing<T> {
     }
 }
 
-/// Gives `Display`, `Debug` and serde to a type that has `FromStr` and `with_text`.
+/// Gives `Display`, `Debug`, serde and a JSON schema to a type that has `FromStr` and `with_text`.
 macro_rules! as_text {
     ($type:ty) => {
+        $crate::text::as_text!($type, { "type": "string" });
+    };
+    ($type:ty, $schema:tt) => {
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+
         impl std::fmt::Display for $type {
             fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
                 self.with_text(|text| formatter.pad(text))
@@ -83,7 +100,7 @@ macro_rules! text_enum {
             }
         }
 
-        $crate::text::as_text!($name);
+        $crate::text::as_text!($name, { "type": "string", "enum": [$($text),+] });
     };
 }
 

@@ -15,6 +15,8 @@ pub enum Topic {
     Transfers,
     Exceptions,
     Addresses,
+    Refunds,
+    Links,
     EngineRequests,
     EngineAnswers,
     EngineState,
@@ -37,7 +39,7 @@ const DAY: Duration = Duration::from_hours(24);
 
 impl Topic {
     /// Every topic that does not belong to a chain.
-    pub const FIXED: [Self; 14] = [
+    pub const FIXED: [Self; 16] = [
         Self::Commands,
         Self::Replies,
         Self::Events,
@@ -46,6 +48,8 @@ impl Topic {
         Self::Transfers,
         Self::Exceptions,
         Self::Addresses,
+        Self::Refunds,
+        Self::Links,
         Self::EngineRequests,
         Self::EngineAnswers,
         Self::EngineState,
@@ -74,8 +78,8 @@ impl Topic {
             Replies => Retention::For(7 * DAY),
             ChainRaw(_) => Retention::For(14 * DAY),
             Commands | Events | EngineRequests | ControlRequests => Retention::For(30 * DAY),
-            Orders | Instructions | Transfers | Exceptions | Addresses | EngineState | ControlState | Directory
-            | ChainState(_) => Retention::Compacted,
+            Orders | Instructions | Transfers | Exceptions | Addresses | Refunds | Links | EngineState
+            | ControlState | Directory | ChainState(_) => Retention::Compacted,
         }
     }
 
@@ -90,6 +94,8 @@ impl Topic {
             Self::Transfers => "payment.transfers",
             Self::Exceptions => "payment.exceptions",
             Self::Addresses => "payment.addresses",
+            Self::Refunds => "payment.refunds",
+            Self::Links => "payment.links",
             Self::EngineRequests => "engine.requests",
             Self::EngineAnswers => "engine.answers",
             Self::EngineState => "engine.state",

@@ -1,26 +1,74 @@
-use axum::{Json, response::IntoResponse};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use stablepipe_pipeline::chains;
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stablepipe_pipeline::{
+    chains,
+    xpub::{Branch, looks_secret},
+};
 use stablepipe_schemas::{
-    Action, AddressMode, Answered, ImportAddresses, ManagedAddress, Name, NewAddress, json::Text,
+    Action, Address, AddressId, AddressMode, AddressPatch, AddressStatus, ImportAddresses, ManagedAddress, NewAddress,
+    PoolLevel, Timestamp, XpubSource, json::Text,
 };
 
-use super::{ApiError, Body, State, auth::Merchant, extract::check_length};
+use super::{
+    ApiError, Body, State,
+    auth::Merchant,
+    extract::{Id, Query, SECRET_REFUSAL, check_length},
+    page::{Page, Paging},
+    reply::{Created, Found, reply},
+};
 
-const MOST_ADDRESSES: usize = 10_000;
-const MOST_LABEL_BYTES: usize = 255;
+pub const MOST_ADDRESSES: usize = 10_000;
+const MOST_TEXT_BYTES: usize = 255;
 const MOST_BODY_KIB: usize = 4096;
 
-#[derive(Deserialize)]
+#[derive(JsonSchema, Serialize)]
+#[schemars(rename = "Address")]
+pub struct AddressView {
+    id: AddressId,
+    chain: String,
+    address: Address,
+    label: Option<String>,
+    mode: AddressMode,
+    status: AddressStatus,
+    created_at: Text<Timestamp>,
+}
+
+fn view(ManagedAddress { id, chain, address, label, mode, status, created_at, .. }: ManagedAddress) -> AddressView {
+    AddressView { id, chain: chain.into(), address, label, mode, status, created_at: Text(created_at) }
+}
+
+#[derive(JsonSchema, Serialize)]
+pub struct Imported {
+    imported: usize,
+    addresses: Vec<AddressView>,
+}
+
+impl From<Vec<ManagedAddress>> for Imported {
+    fn from(added: Vec<ManagedAddress>) -> Self {
+        Self { imported: added.len(), addresses: added.into_iter().map(view).collect() }
+    }
+}
+
+/// Comes before every other check, as their errors may quote the text.
+fn check_text(field: impl Display, text: Option<&str>) -> Result<(), ApiError> {
+    check_length(&field, text, MOST_TEXT_BYTES)?;
+    if text.is_some_and(looks_secret) {
+        return Err(ApiError::invalid(field, SECRET_REFUSAL));
+    }
+    Ok(())
+}
+
+#[derive(Deserialize, JsonSchema)]
 pub struct Import {
-    addresses: Vec<Entry>,
+    addresses: Vec<ImportEntry>,
     mode: Option<AddressMode>,
 }
 
-#[derive(Deserialize)]
-struct Entry {
-    chain: Name,
+#[derive(Deserialize, JsonSchema)]
+struct ImportEntry {
+    chain: String,
     address: String,
     label: Option<String>,
 }
@@ -30,43 +78,101 @@ pub async fn import(
     api: State,
     Merchant(tenant): Merchant,
     Body(import): Body<Import, MOST_BODY_KIB>,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Found<Imported> {
     if !(1..=MOST_ADDRESSES).contains(&import.addresses.len()) {
         return Err(ApiError::invalid("addresses", format_args!("give 1 to {MOST_ADDRESSES} at a time")));
     }
-    let check = |(index, Entry { chain, address, label }): (usize, Entry)| {
-        let invalid = |field, problem: &dyn std::fmt::Display| {
-            ApiError::invalid(format_args!("addresses[{index}].{field}"), problem)
-        };
-        if chains::find(&api.chains, &chain, tenant.env).map_err(|problem| invalid("chain", &problem))?.is_none() {
-            return Err(invalid(
-                "chain",
-                &format_args!("{chain} is not configured under [chains], so it would not be watched"),
-            ));
+    let check = |(index, ImportEntry { chain, address, label }): (usize, ImportEntry)| {
+        let field = |name| format!("addresses[{index}].{name}");
+        for (name, text) in [("chain", Some(&*chain)), ("address", Some(&address)), ("label", label.as_deref())] {
+            check_text(format_args!("addresses[{index}].{name}"), text)?;
         }
-        let address = chains::parse_address(address.trim()).map_err(|problem| invalid("address", &problem))?;
-        if api.chains.iter().flat_map(|chain| &chain.tokens).any(|token| token.contract == address) {
-            return Err(invalid("address", &"this is a token's contract, where payments would be lost"));
-        }
-        check_length(format_args!("addresses[{index}].label"), label.as_deref(), MOST_LABEL_BYTES)?;
+        let chain =
+            api.chain(&tenant, &chain).map_err(|problem| ApiError::invalid(field("chain"), problem))?.name.clone();
+        let address = chains::parse_recipient(address.trim(), &api.chains)
+            .map_err(|problem| ApiError::invalid(field("address"), problem))?;
         Ok(NewAddress { chain, address, label })
     };
-    let addresses = import.addresses.into_iter().enumerate().map(check).collect::<Result<_, _>>()?;
-    let action =
-        Action::ImportAddresses(ImportAddresses { mode: import.mode.unwrap_or(AddressMode::Single), addresses });
-    let Answered::Imported(imported) = api.ask(&tenant, action).await? else { return Err(ApiError::wrong_answer()) };
-    let addresses: Vec<_> = imported.addresses.iter().map(view).collect();
-    Ok(Json(json!({ "imported": addresses.len(), "addresses": addresses })))
+    let addresses = import.addresses.into_iter().enumerate().map(check).collect::<Result<_, ApiError>>()?;
+    let import = ImportAddresses { mode: import.mode.unwrap_or(AddressMode::Single), addresses, source: None };
+    reply(Imported::from(api.ask::<Vec<_>>(&tenant, Action::ImportAddresses(import)).await?))
 }
 
-fn view(new: &ManagedAddress) -> Value {
-    json!({
-        "id": new.id,
-        "chain": new.chain,
-        "address": new.address,
-        "label": new.label,
-        "mode": new.mode,
-        "status": "available",
-        "created_at": Text(new.created_at),
-    })
+#[derive(Deserialize, JsonSchema)]
+pub struct NewXpub {
+    chain: String,
+    /// The account's key, at depth 3. Addresses are derived at 0/i.
+    xpub: String,
+    /// This many more are derived whenever only half as many are available.
+    keep_available: Option<u32>,
+}
+
+pub async fn add_xpub(api: State, Merchant(tenant): Merchant, Body(new): Body<NewXpub>) -> Created<Imported> {
+    check_text("chain", Some(&new.chain))?;
+    check_text("xpub", Some(&new.xpub))?;
+    let chain = api.chain(&tenant, &new.chain).map_err(|problem| ApiError::invalid("chain", problem))?.name.clone();
+    let (xpub, count) = (new.xpub.trim().to_owned(), new.keep_available.unwrap_or(100));
+    Branch::parse(&xpub).map_err(|problem| ApiError::invalid("xpub", problem))?;
+    if !(10..=5000).contains(&count) {
+        return Err(ApiError::invalid("keep_available", "it must be from 10 to 5000"));
+    }
+    let source = XpubSource { chain, xpub, keep_available: count, next_index: 0 };
+    reply(Imported::from(
+        api.ask::<Vec<_>>(&tenant, Action::DeriveAddresses { source, count, is_refill: false }).await?,
+    ))
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct AddressFilter {
+    chain: Option<String>,
+    status: Option<AddressStatus>,
+}
+
+pub async fn list(
+    api: State,
+    Merchant(tenant): Merchant,
+    paging: Paging,
+    Query(filter): Query<AddressFilter>,
+) -> Found<Page<AddressView>> {
+    let action = Action::ListAddresses {
+        chain: filter.chain.map(Into::into),
+        status: filter.status,
+        offset: paging.offset,
+        limit: paging.limit,
+    };
+    let (items, total): (Vec<_>, _) = api.ask(&tenant, action).await?;
+    reply(paging.of(items.into_iter().map(view), total))
+}
+
+#[derive(JsonSchema, Serialize)]
+pub struct Pools {
+    pools: Vec<PoolLevel>,
+}
+
+pub async fn pools(api: State, Merchant(tenant): Merchant) -> Found<Pools> {
+    reply(Pools { pools: api.ask(&tenant, Action::GetPools).await? })
+}
+
+pub async fn update(
+    api: State,
+    Merchant(tenant): Merchant,
+    Id(id): Id,
+    Body(patch): Body<AddressPatch>,
+) -> Found<AddressView> {
+    check_text("label", patch.label.as_ref().and_then(Option::as_deref))?;
+    if matches!(patch.status, Some(AddressStatus::Allocated | AddressStatus::Deleted)) {
+        return Err(ApiError::invalid("status", "it must be available, reserved or disabled"));
+    }
+    reply(view(api.ask(&tenant, Action::UpdateAddress(id, patch)).await?))
+}
+
+#[derive(JsonSchema, Serialize)]
+pub struct Deleted {
+    success: bool,
+}
+
+pub async fn delete(api: State, Merchant(tenant): Merchant, Id(id): Id) -> Found<Deleted> {
+    let patch = AddressPatch { status: Some(AddressStatus::Deleted), ..Default::default() };
+    api.ask::<ManagedAddress>(&tenant, Action::UpdateAddress(id, patch)).await?;
+    reply(Deleted { success: true })
 }

@@ -1,6 +1,6 @@
 //! Who is calling. A key fixes both the org and the environment.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use axum::{
     extract::FromRequestParts,
@@ -16,6 +16,10 @@ pub struct Merchant(pub Tenant);
 
 pub struct Admin;
 
+impl aide::OperationInput for Merchant {}
+
+impl aide::OperationInput for Admin {}
+
 /// Keys are long and random, so a plain digest is as hard to reverse as a slow one.
 pub fn digest(key: &str) -> String {
     const_hex::encode(Sha256::digest(key))
@@ -26,16 +30,19 @@ impl FromRequestParts<Arc<Api>> for Merchant {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
         let digest = digest(bearer(parts)?);
-        if let Some(tenant) = api.directory.tenant_of_key(&digest) {
-            return Ok(Self(tenant));
+        if api.directory.key(&digest).is_none() {
+            // Another process may have made the key a moment ago.
+            api.refresh_directory().await?;
         }
-        // Another process may have made the key a moment ago.
-        let now = Instant::now();
-        api.in_directory(move |directory| directory.catch_up(now)).await?;
-        api.directory
-            .tenant_of_key(&digest)
-            .map(Self)
-            .ok_or_else(|| unauthorized("this is not an API key of this server"))
+        match api.directory.key(&digest) {
+            None => Err(unauthorized("this is not an API key of this server")),
+            Some(key) if key.revoked_at.is_some() => Err(unauthorized("this key was revoked")),
+            // The balance check is a POST that only reads.
+            Some(key) if key.read_only && !parts.method.is_safe() && parts.uri.path() != super::CHECK_ROUTE => {
+                Err(ApiError::new(StatusCode::FORBIDDEN, "read_only", "Authorization: this key may only read"))
+            }
+            Some(key) => Ok(Self(key.tenant())),
+        }
     }
 }
 

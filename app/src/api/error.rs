@@ -5,7 +5,8 @@ use axum::{
     http::{StatusCode, header::RETRY_AFTER},
     response::{IntoResponse, Response},
 };
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use stablepipe_pipeline::Fault;
 use stablepipe_schemas::{Refusal, RefusalCode};
 
@@ -25,8 +26,9 @@ impl ApiError {
         Refusal::invalid(&field.to_string(), problem).into()
     }
 
-    pub fn wrong_answer() -> Self {
-        Fault::Halt("the engine's answer does not fit the request".into()).into()
+    /// Unlike other faults, the caller is told of it, as the cure may be theirs: another range, or a later try.
+    pub fn node(fault: Fault) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "node_failed", fault.to_string())
     }
 }
 
@@ -36,9 +38,8 @@ impl From<Refusal> for ApiError {
         let status = match code {
             InvalidRequest => StatusCode::BAD_REQUEST,
             NotFound => StatusCode::NOT_FOUND,
-            IdempotencyKeyReused | MerchantOrderIdUsed | NoAvailableAddress | AddressOwned | WrongStatus => {
-                StatusCode::CONFLICT
-            }
+            IdempotencyKeyReused | MerchantOrderIdUsed | NoAvailableAddress | AddressOwned | WrongStatus
+            | RefundTooLarge => StatusCode::CONFLICT,
         };
         Self::new(status, code.as_str(), message)
     }
@@ -61,10 +62,26 @@ impl From<Fault> for ApiError {
     }
 }
 
+#[derive(JsonSchema, Serialize)]
+#[serde(rename = "Error")]
+pub struct ErrorBody {
+    #[serde(rename = "statusCode")]
+    status: u16,
+    error: &'static str,
+    code: &'static str,
+    message: String,
+}
+
+/// Every operation gets the error as its default response.
+impl aide::OperationOutput for ApiError {
+    type Inner = ErrorBody;
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self { status, code, message } = self;
-        let body = json!({ "statusCode": status.as_u16(), "error": status.canonical_reason(), "code": code, "message": message });
+        let body =
+            ErrorBody { status: status.as_u16(), error: status.canonical_reason().unwrap_or_default(), code, message };
         let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
         (status, retry_after, Json(body)).into_response()
     }

@@ -1,49 +1,29 @@
-use axum::response::Response;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stablepipe_pipeline::runtime;
 use stablepipe_schemas::{
-    Amount, ExceptionId, ExceptionKind, ExceptionStatus, OrderId, PaymentException, Timestamp, TransferStatus,
-    json::{Text, TransferView},
+    Action, ExceptionKind, ExceptionStatus, PaymentException, Policy, PolicyPatch, Resolve, json::ExceptionView,
 };
 
 use super::{
-    ApiError, State,
+    Body, State,
     auth::Merchant,
-    extract::Query,
-    page::{Paging, one_or_all},
+    extract::{Id, Query},
+    page::{Page, Paging, one_or_all},
+    reply::{Found, reply},
 };
 
-#[derive(Deserialize)]
-pub struct Filter {
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct ExceptionFilter {
     status: Option<ExceptionStatus>,
     kind: Option<ExceptionKind>,
+    payment_order_id: Option<String>,
 }
 
-#[derive(Serialize)]
-struct View<'a> {
-    id: ExceptionId,
-    kind: ExceptionKind,
-    status: ExceptionStatus,
-    payment_order_id: Option<OrderId>,
-    amount: Amount,
-    amount_minor: &'a str,
-    transfer_status: TransferStatus,
-    created_at: Text<Timestamp>,
-    #[serde(flatten)]
-    transfer: TransferView<'a>,
-}
-
-fn view(PaymentException { id, kind, status, created_at, transfer, .. }: &PaymentException) -> View<'_> {
-    View {
-        id: *id,
-        kind: *kind,
-        status: *status,
-        payment_order_id: transfer.payment_order_id,
-        amount: transfer.amount,
-        amount_minor: &transfer.amount_minor,
-        transfer_status: transfer.status,
-        created_at: Text(*created_at),
-        transfer: TransferView::new(transfer),
+impl ExceptionFilter {
+    pub fn pairs(&self) -> Vec<(ExceptionStatus, ExceptionKind)> {
+        let (statuses, kinds) =
+            (one_or_all(self.status, ExceptionStatus::ALL), one_or_all(self.kind, ExceptionKind::ALL));
+        statuses.iter().flat_map(|status| kinds.iter().map(|kind| (*status, *kind))).collect()
     }
 }
 
@@ -51,11 +31,37 @@ pub async fn list(
     api: State,
     Merchant(tenant): Merchant,
     paging: Paging,
-    Query(filter): Query<Filter>,
-) -> Result<Response, ApiError> {
-    let (statuses, kinds) =
-        (one_or_all(filter.status, ExceptionStatus::ALL), one_or_all(filter.kind, ExceptionKind::ALL));
-    let filters: Vec<_> = statuses.iter().flat_map(|status| kinds.iter().map(|kind| (*status, *kind))).collect();
-    let page = runtime::list::<PaymentException>(&*api.store, &tenant, &filters, paging.offset, paging.limit).await?;
-    Ok(paging.answer(page.items.iter().map(view), page.total))
+    Query(filter): Query<ExceptionFilter>,
+) -> Found<Page<ExceptionView<'static>>> {
+    let page =
+        api.page::<PaymentException>(&tenant, &filter.pairs(), filter.payment_order_id.as_deref(), paging).await?;
+    reply(paging.of(page.items.iter().map(ExceptionView::new), page.total))
+}
+
+pub async fn get(api: State, Merchant(tenant): Merchant, Id(id): Id) -> Found<ExceptionView<'static>> {
+    reply(ExceptionView::new(&api.ask(&tenant, Action::GetException(id)).await?))
+}
+
+pub async fn resolve(
+    api: State,
+    Merchant(tenant): Merchant,
+    Id(id): Id,
+    Body(resolve): Body<Resolve>,
+) -> Found<ExceptionView<'static>> {
+    reply(ExceptionView::new(&api.ask(&tenant, Action::Resolve(id, resolve)).await?))
+}
+
+#[derive(JsonSchema, Serialize)]
+pub struct Settings {
+    accept_late: bool,
+    accept_overpaid: bool,
+}
+
+pub async fn policy(api: State, merchant: Merchant) -> Found<Settings> {
+    update_policy(api, merchant, Body(PolicyPatch { accept_late: None, accept_overpaid: None })).await
+}
+
+pub async fn update_policy(api: State, Merchant(tenant): Merchant, Body(patch): Body<PolicyPatch>) -> Found<Settings> {
+    let Policy { accept_late, accept_overpaid, .. } = api.ask(&tenant, Action::UpdatePolicy(patch)).await?;
+    reply(Settings { accept_late, accept_overpaid })
 }

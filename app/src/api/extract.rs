@@ -1,13 +1,24 @@
 //! Reads the parts of a request. A refusal is in the API's own form, and names the field.
 
+use aide::{
+    OperationInput,
+    generate::GenContext,
+    openapi::Operation,
+    operation::{ParamLocation, add_parameters, parameters_from_schema},
+};
 use axum::{
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Path, Request},
     http::{StatusCode, request::Parts},
 };
-use serde::de::DeserializeOwned;
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use stablepipe_pipeline::xpub::looks_secret;
 
 use super::ApiError;
+
+pub const SECRET_REFUSAL: &str = "this looks like a private key or a seed phrase, which stablepipe never takes";
 
 /// A JSON body of at most `MAX_KIB`.
 pub struct Body<T, const MAX_KIB: usize = 48>(pub T);
@@ -32,6 +43,8 @@ impl<T: DeserializeOwned, S: Sync, const MAX_KIB: usize> FromRequest<S> for Body
             |error: &serde_json::Error| ApiError::invalid("body", format_args!("it is not valid JSON: {error}"));
         let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.path().iter().next() {
             _ if !error.inner().is_data() => not_json(error.inner()),
+            // The error would quote it.
+            _ if looks_secret(&error.to_string()) => ApiError::invalid("body", SECRET_REFUSAL),
             Some(_) => ApiError::invalid(error.path(), error.inner()),
             None => ApiError::invalid("body", error.inner()),
         })?;
@@ -61,6 +74,71 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
         let id = Path::from_request_parts(parts, state).await;
         id.map(|id| Self(id.0)).map_err(|error| ApiError::invalid("id", error.body_text()))
     }
+}
+
+/// The `Idempotency-Key` header.
+pub struct IdempotencyKey(pub Option<String>);
+
+impl IdempotencyKey {
+    pub fn required(self) -> Result<String, ApiError> {
+        self.0.ok_or_else(|| {
+            ApiError::invalid("Idempotency-Key", "this header is required; the merchant_order_id will do")
+        })
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let key =
+            parts.headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().to_vec())).transpose();
+        let key = key.map_err(|_| ApiError::invalid("Idempotency-Key", "it must be UTF-8"))?;
+        check_length("Idempotency-Key", key.as_deref(), 1024)?;
+        Ok(Self(key))
+    }
+}
+
+impl<T: JsonSchema, const MAX_KIB: usize> OperationInput for Body<T, MAX_KIB> {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        axum::Json::<T>::operation_input(context, operation);
+    }
+}
+
+impl<T: JsonSchema> OperationInput for Query<T> {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        document::<T>(ParamLocation::Query, context, operation);
+    }
+}
+
+impl OperationInput for Id {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        #[derive(Deserialize, JsonSchema)]
+        #[expect(dead_code)]
+        struct Named {
+            id: String,
+        }
+        document::<Named>(ParamLocation::Path, context, operation);
+    }
+}
+
+impl OperationInput for IdempotencyKey {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        #[derive(Deserialize, JsonSchema)]
+        #[expect(dead_code)]
+        struct Named {
+            /// The same key and body give the original answer.
+            #[serde(rename = "Idempotency-Key")]
+            key: Option<String>,
+        }
+        document::<Named>(ParamLocation::Header, context, operation);
+    }
+}
+
+fn document<T: JsonSchema>(location: ParamLocation, context: &mut GenContext, operation: &mut Operation) {
+    let schema = context.schema.subschema_for::<T>();
+    let parameters = parameters_from_schema(context, schema, location);
+    add_parameters(context, operation, parameters);
 }
 
 /// Bounds text that we store.

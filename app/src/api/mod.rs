@@ -1,41 +1,58 @@
 //! The HTTP API. It follows the StableOps contract, so that its SDKs work unchanged. A file per resource.
 
 mod addresses;
+mod admin;
 mod auth;
+mod balances;
+mod chain_events;
+mod checkouts;
 mod endpoints;
 mod error;
 mod exceptions;
+mod explain;
+mod export;
 mod extract;
 pub mod health;
-mod keys;
+mod links;
 mod orders;
 mod page;
+mod refunds;
 pub mod registry;
+mod reply;
+mod rescan;
+mod routes;
 
-use std::sync::Arc;
-
-use axum::{
-    Router,
-    http::StatusCode,
-    routing::{get, post},
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
 };
+
 pub use error::ApiError;
 pub use extract::Body;
-pub use orders::find as find_order;
+pub use routes::routes;
+use serde::de::DeserializeOwned;
 use stablepipe_connectors::{MasterKey, webhook::Guard};
 use stablepipe_pipeline::{
     Fault,
-    chains::Chain,
-    ports::Store,
-    runtime::{Client, Directory},
+    chains::{self, Chain},
+    ports::{Node, Store},
+    runtime::{self, Client, Directory, Entry, Listed, Shelf},
 };
-use stablepipe_schemas::{Action, Answered, Counters, GetCounters, Tenant};
+use stablepipe_schemas::{Action, ChainProgress, Counters, Name, Refusal, Tenant};
+
+use self::page::Paging;
+
+const CHECK_ROUTE: &str = "/v1/reconciliation/check";
+/// How long an answer that must be complete waits for the projector.
+const PROJECTOR_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Api {
     pub client: Client,
     pub store: Arc<dyn Store>,
     pub directory: Arc<Directory>,
     pub chains: Vec<Chain>,
+    pub nodes: BTreeMap<Name, Arc<dyn Node>>,
     pub guard: Guard,
     pub admin_token: String,
     pub master_key: MasterKey,
@@ -43,39 +60,71 @@ pub struct Api {
 
 type State = axum::extract::State<Arc<Api>>;
 
-/// A process without the `api` role has none of these routes.
-pub fn routes(api: Option<Arc<Api>>) -> Router {
-    let routes = api.map_or_else(Router::new, |api| {
-        Router::new()
-            .route("/admin/v1/keys", post(keys::create))
-            .route("/v1/payment-orders", post(orders::create).get(orders::list))
-            .route("/v1/payment-orders/{id}", get(orders::get))
-            .route("/v1/payment-orders/{id}/cancel", post(orders::cancel))
-            .route("/v1/addresses/import", post(addresses::import))
-            .route("/v1/webhook-endpoints", post(endpoints::create).get(endpoints::list))
-            .route("/v1/exceptions", get(exceptions::list))
-            .with_state(api)
-    });
-    routes
-        .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", "this route does not take this method")
-        })
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "unknown_route", "there is no such route"))
-}
-
 impl Api {
-    async fn ask(&self, tenant: &Tenant, action: Action) -> Result<Answered, ApiError> {
-        match self.client.request(tenant, action).await? {
-            Answered::Refusal(refusal) => Err(refusal.into()),
-            answered => Ok(answered),
-        }
+    /// Asks the engine and not the store, so the answer is never older than a webhook or an earlier answer.
+    pub async fn ask<T: DeserializeOwned>(&self, tenant: &Tenant, action: Action) -> Result<T, ApiError> {
+        Ok(self.client.request(tenant, action).await??)
+    }
+
+    /// `None` in place of a refusal.
+    async fn look_up<T: DeserializeOwned>(&self, tenant: &Tenant, action: Action) -> Result<Option<T>, ApiError> {
+        Ok(self.client.request(tenant, action).await?.ok())
     }
 
     pub async fn counters(&self, tenant: &Tenant) -> Result<Counters, ApiError> {
-        match self.ask(tenant, Action::GetCounters(GetCounters {})).await? {
-            Answered::Counters(counters) => Ok(counters),
-            _ => Err(ApiError::wrong_answer()),
+        self.ask(tenant, Action::GetCounters).await
+    }
+
+    async fn progress(&self, tenant: &Tenant, chain: &Chain) -> Result<Option<ChainProgress>, ApiError> {
+        self.ask(tenant, Action::GetProgress(chain.name.clone())).await
+    }
+
+    async fn page<L: Listed>(
+        &self,
+        tenant: &Tenant,
+        filters: &[L::Filter],
+        key: Option<&str>,
+        paging: Paging,
+    ) -> Result<runtime::Page<L>, ApiError> {
+        extract::check_length("query", key, 255)?;
+        Ok(Shelf::<L>::open(&*self.store, tenant).await?.page(filters, key, paging.offset, paging.limit).await?)
+    }
+
+    /// Waits until the store has the first `count` rows.
+    pub async fn whole_shelf<L: Listed>(&self, tenant: &Tenant, count: i64) -> Result<Shelf<'_, L>, ApiError> {
+        let started = Instant::now();
+        loop {
+            let shelf = Shelf::open(&*self.store, tenant).await?;
+            if shelf.has_all(count) {
+                return Ok(shelf);
+            }
+            wait_for_projector(started).await?;
         }
+    }
+
+    /// A configured chain of the tenant's environment.
+    fn chain(&self, tenant: &Tenant, name: &str) -> Result<&Chain, String> {
+        let chain = chains::find(&self.chains, name, tenant.env).map_err(|problem| problem.0)?;
+        chain.ok_or_else(|| format!("{name} is not configured under [chains]"))
+    }
+
+    /// A node that was just seen to serve the chain.
+    async fn node(&self, chain: &Chain) -> Result<&dyn Node, ApiError> {
+        let unset = || {
+            Refusal::wrong_status(format!("chains.{}.rpc is not set in the process that serves the API", chain.name))
+        };
+        let node = self.nodes.get(&chain.name).ok_or_else(unset)?;
+        node.check_network().await.map_err(ApiError::node)?;
+        Ok(&**node)
+    }
+
+    async fn put_in_directory(&self, entry: impl Entry + Send + 'static) -> Result<(), ApiError> {
+        self.in_directory(move |directory| directory.put(&entry)).await
+    }
+
+    async fn refresh_directory(&self) -> Result<(), ApiError> {
+        let now = Instant::now();
+        self.in_directory(move |directory| directory.catch_up(now)).await
     }
 
     /// The directory's calls block.
@@ -88,4 +137,9 @@ impl Api {
             .await
             .map_err(Fault::retry("using the directory"))??)
     }
+}
+
+async fn wait_for_projector(since: Instant) -> Result<(), Fault> {
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    if since.elapsed() < PROJECTOR_PATIENCE { Ok(()) } else { Err(Fault::Retry("the projector is behind".into())) }
 }

@@ -1,18 +1,16 @@
-use axum::{
-    Json,
-    extract::FromRequestParts,
-    http::request::Parts,
-    response::{IntoResponse, Response},
-};
+use aide::{OperationInput, generate::GenContext, openapi::Operation};
+use axum::{extract::FromRequestParts, http::request::Parts};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ApiError, extract::Query};
 
 const MOST_ITEMS: usize = 200;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Paging {
+    #[schemars(range(min = 1, max = MOST_ITEMS))]
     pub limit: usize,
     pub offset: usize,
 }
@@ -34,17 +32,29 @@ impl<S: Sync> FromRequestParts<S> for Paging {
     }
 }
 
-#[derive(Serialize)]
-struct Page<T> {
+impl OperationInput for Paging {
+    fn operation_input(context: &mut GenContext, operation: &mut Operation) {
+        Query::<Self>::operation_input(context, operation);
+    }
+}
+
+#[derive(JsonSchema, Serialize)]
+#[schemars(rename = "{T}Page")]
+pub struct Page<T> {
     items: Vec<T>,
     has_more: bool,
     total: usize,
 }
 
 impl Paging {
-    pub fn answer(self, items: impl Iterator<Item = impl Serialize>, total: usize) -> Response {
-        Json(Page { items: items.collect(), has_more: self.offset.saturating_add(self.limit) < total, total })
-            .into_response()
+    pub fn of<T>(self, items: impl Iterator<Item = T>, total: usize) -> Page<T> {
+        Page { items: items.collect(), has_more: self.offset.saturating_add(self.limit) < total, total }
+    }
+
+    /// For a list that is in memory, whole.
+    pub fn cut<T>(self, all: impl ExactSizeIterator<Item = T>) -> Page<T> {
+        let total = all.len();
+        self.of(all.skip(self.offset).take(self.limit), total)
     }
 }
 

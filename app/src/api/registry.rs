@@ -26,10 +26,7 @@ const NO_VERSION: NotFound = NotFound(40402, "Version");
 const NO_SCHEMA: NotFound = NotFound(40403, "Schema");
 
 pub fn routes<'a>(topic_prefix: &str, chains: impl Iterator<Item = &'a Name>) -> Router {
-    let subject = |topic: Topic| {
-        let schema = Schema::all().iter().find(|schema| schema.topic == Some(topic.stem()))?;
-        Some((format!("{topic_prefix}.{topic}-value"), schema))
-    };
+    let subject = |topic: Topic| Some((format!("{topic_prefix}.{topic}-value"), Schema::for_topic(&topic)?));
     let subjects = Topic::FIXED.into_iter().chain(chains.flat_map(Topic::of_chain)).filter_map(subject).collect();
     let compatibility = get(async || Found(json!({ "compatibilityLevel": "BACKWARD_TRANSITIVE" })));
     Router::new()

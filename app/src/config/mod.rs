@@ -15,7 +15,8 @@ use humantime_serde::Serde as Human;
 use ipnet::IpNet;
 use serde::Deserialize;
 use stablepipe_connectors::{kafka::KafkaConfig, scylla::ScyllaConfig};
-use stablepipe_pipeline::engine::Timing;
+use stablepipe_pipeline::engine::{Auto, Timing};
+use stablepipe_schemas::Amount;
 
 const LONGEST_SETTING: Duration = Duration::from_hours(24 * 366);
 
@@ -26,6 +27,7 @@ pub struct Config {
     pub cluster: Option<(KafkaConfig, ScyllaConfig)>,
     pub chains: Vec<ChainConfig>,
     pub timing: Timing,
+    pub auto: Auto,
     pub webhooks: Webhooks,
 }
 
@@ -51,6 +53,8 @@ struct Orders {
     clock_skew: Option<Span>,
     quarantine: Option<Span>,
     paid_quarantine: Option<Span>,
+    auto_step: Option<Amount>,
+    auto_limit: Option<Amount>,
 }
 
 #[derive(Deserialize)]
@@ -110,7 +114,21 @@ impl Config {
         ensure!(!file.webhooks.timeout.0.is_zero(), "webhooks.timeout: it must be above zero");
         let (orders, usual) = (file.orders, Timing::default());
         let or = |span: Option<Span>, usual| span.map_or(usual, |span| span.0);
+        let step = orders.auto_step.unwrap_or(Auto::default().step);
+        let auto = Auto {
+            step,
+            limit: orders.auto_limit.unwrap_or(if step < Amount::CENT { Amount::CENT } else { step.times(100) }),
+        };
+        ensure!(
+            step > Amount::ZERO && step.base_units(6).is_some(),
+            "orders.auto_step: it must be above 0, with at most 6 decimals"
+        );
+        ensure!(
+            (1..=100_000).contains(&auto.limit.steps_below(step)),
+            "orders.auto_limit: it must leave room for 1 to 100000 steps"
+        );
         Ok(Self {
+            auto,
             listen: file.listen.unwrap_or(DEFAULT_LISTEN),
             data_dir: file.data_dir.unwrap_or_else(|| "data".into()),
             cluster,

@@ -5,16 +5,15 @@ use std::{sync::Arc, time::Duration};
 use axum::{Json, Router, routing::post};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use stablepipe_pipeline::runtime;
-use stablepipe_schemas::{Address, Amount, Env, Order, Refusal, RefusalCode, Status, Tenant};
+use stablepipe_schemas::{Action, Address, Amount, Env, Order, Refusal, RefusalCode, Status, Tenant};
 use url::Url;
 
 use super::{
     ORG,
     chain::{FINAL_DEPTH, SimulatedChain},
-    remote::Remote,
 };
-use crate::api::{Api, ApiError, Body, find_order};
+use crate::api::{Api, ApiError, Body};
+use crate::remote::Remote;
 
 const ROUTE: &str = "/sandbox/control";
 const LONGEST_SKIP: Duration = Duration::from_hours(24 * 365);
@@ -82,7 +81,7 @@ impl Control {
             Self::Pay { order, amount, .. } => {
                 let tenant = Tenant { org: ORG.into(), env: Env::Sandbox };
                 let order = match order {
-                    Some(id) => find_order(api, &tenant, id).await?,
+                    Some(id) => api.ask(&tenant, Action::GetOrder(id)).await?,
                     None => newest_order(api, &tenant).await?,
                 };
                 let paid = pay(chain, order.instructions[0].address, amount.unwrap_or(order.amount))?;
@@ -117,17 +116,11 @@ fn pay(chain: &SimulatedChain, to: Address, amount: Amount) -> Result<String, Ap
     let token = &chain.token;
     let too_fine = || ApiError::invalid("amount", format_args!("{} has {} decimals", token.name, token.decimals));
     let block = chain.pay(to, amount.base_units(token.decimals).ok_or_else(too_fine)?);
-    Ok(format!("sent {amount} {} to {to} in block {}", token.name, block.number))
+    Ok(format!("sent {amount} {} to {to} in block {} by {}", token.name, block.number, block.payments[0].tx_hash))
 }
 
 async fn newest_order(api: &Api, tenant: &Tenant) -> Result<Order, ApiError> {
-    let orders = api.counters(tenant).await?.orders;
-    // Lists trail by a moment.
-    loop {
-        let mut page = runtime::list::<Order>(&*api.store, tenant, Status::ALL, 0, 1).await?;
-        if page.total as i64 >= orders {
-            return Ok(page.items.pop().ok_or(Refusal::new(RefusalCode::NotFound, "create an order first"))?);
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    let shelf = api.whole_shelf::<Order>(tenant, api.counters(tenant).await?.orders).await?;
+    let newest = shelf.page(Status::ALL, None, 0, 1).await?.items.pop();
+    Ok(newest.ok_or(Refusal::new(RefusalCode::NotFound, "create an order first"))?)
 }

@@ -11,9 +11,9 @@ use super::{
     CHAIN,
     chain::{FINAL_DEPTH, SimulatedChain},
     controls::{At, Control},
-    remote::Remote,
     shop::Shop,
 };
+use crate::remote::Remote;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

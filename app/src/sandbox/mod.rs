@@ -4,7 +4,6 @@ mod chain;
 mod controls;
 mod demo;
 mod node;
-mod remote;
 mod shop;
 
 use std::{
@@ -17,9 +16,10 @@ use anyhow::Context;
 use clap::ValueEnum;
 use tokio::{runtime::Handle, sync::oneshot};
 
-use self::{chain::SimulatedChain, controls::Control, remote::Remote, shop::Shop};
+use self::{chain::SimulatedChain, controls::Control, shop::Shop};
 use crate::{
     config::{Config, DEFAULT_LISTEN},
+    remote::Remote,
     secrets::Secrets,
     server::{self, Role, Server},
 };

@@ -1,4 +1,4 @@
-//! The simulated chain's JSON-RPC: the calls that the producer makes.
+//! The simulated chain's JSON-RPC: the calls that stablepipe makes.
 
 use std::sync::{
     Arc,
@@ -23,7 +23,7 @@ struct Node {
 pub fn routes(chain: Arc<SimulatedChain>) -> Router {
     let node = Arc::new(Node { chain, served: AtomicUsize::new(0) });
     let answer = async move |Json(call): Json<Value>| {
-        Json(match node.chain.read(|blocks| node.answer(blocks, call["method"].as_str(), &call["params"][0])) {
+        Json(match node.chain.read(|blocks| node.answer(blocks, call["method"].as_str(), &call["params"])) {
             Ok(result) => json!({ "jsonrpc": "2.0", "id": call["id"], "result": result }),
             Err((code, message)) => {
                 json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": code, "message": message } })
@@ -34,7 +34,8 @@ pub fn routes(chain: Arc<SimulatedChain>) -> Router {
 }
 
 impl Node {
-    fn answer(&self, blocks: &[Block], method: Option<&str>, argument: &Value) -> Result<Value, (i32, &'static str)> {
+    fn answer(&self, blocks: &[Block], method: Option<&str>, params: &Value) -> Result<Value, (i32, &'static str)> {
+        let argument = &params[0];
         match method {
             Some("eth_chainId") => Ok(format!("{:#x}", self.chain.id).into()),
             Some("eth_getBlockByNumber") => {
@@ -47,7 +48,7 @@ impl Node {
                     }
                     "safe" => below_head(FINAL_DEPTH / 2),
                     "finalized" => below_head(FINAL_DEPTH),
-                    hex => usize::from_str_radix(hex.trim_start_matches("0x"), 16).ok(),
+                    hex => number(hex),
                 };
                 Ok(number.and_then(|number| blocks.get(number)).map_or(Value::Null, header))
             }
@@ -56,6 +57,26 @@ impl Node {
                 let block = block.ok_or((-32000, "unknown block"))?;
                 self.served.fetch_max(block.number, Relaxed);
                 Ok(block.payments.iter().enumerate().map(|(index, payment)| self.log(block, index, payment)).collect())
+            }
+            Some("eth_getTransactionReceipt") => {
+                let mut mined =
+                    blocks.iter().flat_map(|block| block.payments.iter().map(move |payment| (block, payment)));
+                Ok(mined.find(|(_, payment)| *argument == payment.tx_hash.to_string()).map_or(
+                    Value::Null,
+                    |(block, payment)| {
+                        let (number, logs) = (format!("{:#x}", block.number), [self.log(block, 0, payment)]);
+                        json!({ "blockNumber": number, "blockHash": block.hash, "status": "0x1", "logs": logs })
+                    },
+                ))
+            }
+            // Only `balanceOf`. Nothing ever leaves an address here.
+            Some("eth_call") => {
+                let is_holder = |payment: &&Payment| {
+                    argument["data"].as_str().is_some_and(|data| data.ends_with(&payment.to.to_string()[2..]))
+                };
+                let until = params[1].as_str().and_then(number).ok_or((-32602, "give a block number"))?;
+                let received = blocks.iter().take(until + 1).flat_map(|block| &block.payments).filter(is_holder);
+                Ok(json!(B256::from(received.map(|payment| U256::from(payment.base_units)).sum::<U256>())))
             }
             _ => Err((-32601, "the simulated chain has no such method")),
         }
@@ -71,6 +92,10 @@ impl Node {
             "logIndex": format!("{index:#x}"),
         })
     }
+}
+
+fn number(hex: &str) -> Option<usize> {
+    usize::from_str_radix(hex.trim_start_matches("0x"), 16).ok()
 }
 
 fn header(block: &Block) -> Value {

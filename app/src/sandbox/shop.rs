@@ -22,7 +22,8 @@ use stablepipe_pipeline::ports::wall_clock;
 use stablepipe_schemas::Address;
 use tokio::sync::watch;
 
-use super::{CHAIN, ORG, remote::Remote};
+use super::{CHAIN, ORG};
+use crate::remote::Remote;
 use crate::secrets::write_private;
 
 const ROUTE: &str = "/sandbox/webhook";

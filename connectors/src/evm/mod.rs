@@ -5,7 +5,11 @@ mod rpc;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use alloy::primitives::{Address, BloomInput, U64};
+use alloy::{
+    primitives::{Address, BloomInput, Bytes, U64, U256},
+    sol,
+    sol_types::SolCall,
+};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -13,13 +17,13 @@ use stablepipe_pipeline::{
     Fault,
     chains::Chain,
     normalizer::TRANSFER_TOPIC,
-    ports::{BlockRef, Node},
+    ports::{BlockRef, Mined, Node},
 };
-use stablepipe_schemas::{BlockHeader, EvmLog};
+use stablepipe_schemas::{Address as Holder, BlockHeader, EvmLog};
 use url::Url;
 
 use self::{
-    replies::{Block, Log, Receipt},
+    replies::{Block, Log, Receipt, TransactionReceipt},
     rpc::{Rpc, RpcError},
 };
 
@@ -126,12 +130,42 @@ impl Node for EvmNode {
         if logs.iter().any(|log| log.block_hash != block.hash || log.removed == Some(true)) {
             return Err(self.rpc().fault(format_args!("gave logs that are not those of block {number}")));
         }
-        logs.retain(|log| {
-            self.contracts.contains(&log.address) && log.topics.first().is_some_and(|it| *it == TRANSFER_TOPIC)
-        });
-        // A log that is listed twice would count as two transfers.
-        logs.sort_by_key(|log| (log.log_index, log.transaction_hash));
-        logs.dedup_by_key(|log| (log.log_index, log.transaction_hash));
-        Ok((block.header(), logs.into_iter().map(EvmLog::from).collect()))
+        logs.retain(|log| self.contracts.contains(&log.address));
+        Ok((block.header(), transfer_logs(logs)))
     }
+
+    async fn transaction(&self, hash: &str) -> Result<Option<Mined>, Fault> {
+        let receipt: Option<TransactionReceipt> = self.rpc().call("eth_getTransactionReceipt", json!([hash])).await?;
+        let Some(TransactionReceipt { block_number: Some(number), block_hash, status, logs }) = receipt else {
+            return Ok(None);
+        };
+        // Some nodes still answer for a transaction whose block was replaced.
+        let block =
+            self.read_block(BlockRef::Number(number.to())).await?.filter(|block| Some(block.hash) == block_hash);
+        Ok(block.map(|block| Mined {
+            block: block.header(),
+            has_succeeded: !status.is_zero(),
+            logs: transfer_logs(logs),
+        }))
+    }
+
+    async fn balance(&self, token: Holder, holder: Holder, block: i64) -> Result<U256, Fault> {
+        let data = Bytes::from(balanceOfCall { holder: Address::from_slice(holder.bytes()) }.abi_encode());
+        let answer: Bytes =
+            self.rpc().call("eth_call", json!([{ "to": token, "data": data }, format!("{block:#x}")])).await?;
+        // The answer is empty if the token did not exist yet.
+        U256::try_from_be_slice(&answer).ok_or_else(|| self.rpc().fault("gave a balance that is not a number"))
+    }
+}
+
+sol! {
+    function balanceOf(address holder) returns (uint256);
+}
+
+fn transfer_logs(mut logs: Vec<Log>) -> Vec<EvmLog> {
+    logs.retain(|log| log.topics.first().is_some_and(|topic| *topic == TRANSFER_TOPIC));
+    // A log that is listed twice would count as two transfers.
+    logs.sort_by_key(|log| (log.log_index, log.transaction_hash));
+    logs.dedup_by_key(|log| (log.log_index, log.transaction_hash));
+    logs.into_iter().map(EvmLog::from).collect()
 }

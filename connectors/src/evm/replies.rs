@@ -63,3 +63,12 @@ impl From<Log> for EvmLog {
 pub struct Receipt {
     pub logs: Vec<Log>,
 }
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TransactionReceipt {
+    pub block_number: Option<Quantity>,
+    pub block_hash: Option<B256>,
+    pub status: Quantity,
+    pub logs: Vec<Log>,
+}

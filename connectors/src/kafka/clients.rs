@@ -12,7 +12,7 @@ use rdkafka::{
 };
 use stablepipe_pipeline::{Fault, ports::Partition};
 
-use super::KafkaConfig;
+use super::{KafkaConfig, SchemaIds};
 
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -66,10 +66,13 @@ const FIXED: [&str; 11] = [
 ];
 
 #[derive(Clone)]
-pub struct Clients(KafkaConfig);
+pub struct Clients {
+    config: KafkaConfig,
+    pub schema_ids: SchemaIds,
+}
 
 impl Clients {
-    pub fn new(config: &KafkaConfig) -> Result<Self, Fault> {
+    pub fn new(config: &KafkaConfig, schema_ids: SchemaIds) -> Result<Self, Fault> {
         let prefix = &config.topic_prefix;
         let is_plain = prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         if !is_plain || !(1..=128).contains(&prefix.len()) {
@@ -79,13 +82,13 @@ impl Clients {
         }
         match FIXED.iter().find(|key| config.properties.contains_key(**key)) {
             Some(key) => Err(Fault::Halt(format!("kafka.properties: remove {key}, which stablepipe must set itself"))),
-            None => Ok(Self(config.clone())),
+            None => Ok(Self { config: config.clone(), schema_ids }),
         }
     }
 
     /// The name on the cluster of a topic, a group or a transactional id.
     pub fn name(&self, own: &impl Display) -> String {
-        format!("{}.{own}", self.0.topic_prefix)
+        format!("{}.{own}", self.config.topic_prefix)
     }
 
     pub fn offset_list(&self, offsets: &[(Partition, i64)]) -> TopicPartitionList {
@@ -110,8 +113,8 @@ impl Clients {
 
     pub fn create<C: FromClientConfigAndContext<Observer>>(&self, own: Settings) -> Result<C, Fault> {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.0.brokers).set_log_level(RDKafkaLogLevel::Warning);
-        let users = self.0.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        config.set("bootstrap.servers", &self.config.brokers).set_log_level(RDKafkaLogLevel::Warning);
+        let users = self.config.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         for (key, value) in COMMON.iter().chain(own).copied().chain(users) {
             config.set(key, value);
         }

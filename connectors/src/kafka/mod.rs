@@ -3,6 +3,7 @@
 mod clients;
 mod membership;
 mod reader;
+mod schema_ids;
 mod topics;
 mod writer;
 
@@ -20,6 +21,7 @@ use stablepipe_pipeline::{
 };
 use stablepipe_schemas::Topic;
 
+pub use self::schema_ids::{RegistryConfig, SchemaIds};
 use self::{
     clients::{Clients, Observer},
     membership::KafkaMembership,
@@ -42,6 +44,7 @@ pub struct KafkaConfig {
     /// Passed to every librdkafka client.
     #[serde(default)]
     pub properties: BTreeMap<String, String>,
+    pub schema_registry: Option<RegistryConfig>,
 }
 
 fn default_prefix() -> String {
@@ -59,8 +62,8 @@ pub struct KafkaLog {
 }
 
 impl KafkaLog {
-    pub fn connect(config: &KafkaConfig) -> Result<Self, Fault> {
-        let clients = Clients::new(config)?;
+    pub fn connect(config: &KafkaConfig, schema_ids: SchemaIds) -> Result<Self, Fault> {
+        let clients = Clients::new(config, schema_ids)?;
         let stable_ends = clients.consumer(&[])?;
         let (shards, replicas) = topics::layout(config, &clients, &stable_ends)?;
         let written_ends = clients.consumer(&[("isolation.level", "read_uncommitted")])?;
@@ -90,7 +93,8 @@ impl Log for KafkaLog {
         for record in batch.iter() {
             let topic = self.clients.name(&record.partition.topic);
             let message = FutureRecord::to(&topic).partition(record.partition.index).key(record.key);
-            let queued = self.appender.send_result(FutureRecord { payload: record.value, ..message });
+            let payload = record.value.map(|value| self.clients.schema_ids.to_wire(value));
+            let queued = self.appender.send_result(FutureRecord { payload: payload.as_deref(), ..message });
             deliveries.push(queued.map_err(|(error, _)| failed(error))?);
         }
         // The last first: by then the others are done, and the thread sleeps once.

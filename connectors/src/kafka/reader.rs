@@ -12,13 +12,17 @@ use stablepipe_pipeline::{
 };
 use stablepipe_schemas::Timestamp;
 
-use super::clients::{Clients, Observer};
+use super::{
+    SchemaIds,
+    clients::{Clients, Observer},
+};
 
 /// Each input has its own prefetch queue, so one that is not being read holds up no other.
 pub struct KafkaReader {
     inputs: Vec<Input>,
     consumer: Arc<BaseConsumer<Observer>>,
     bell: Arc<Bell>,
+    schema_ids: SchemaIds,
 }
 
 struct Input {
@@ -53,7 +57,7 @@ impl KafkaReader {
         };
         let inputs = starts.iter().map(input).collect::<Result<_, Fault>>()?;
         consumer.assign(&clients.offset_list(starts)).map_err(Fault::retry("assigning partitions"))?;
-        Ok(Self { inputs, consumer, bell })
+        Ok(Self { inputs, consumer, bell, schema_ids: clients.schema_ids.clone() })
     }
 }
 
@@ -68,7 +72,7 @@ impl Reader for KafkaReader {
                     offset: message.offset(),
                     at: Timestamp(message.timestamp().to_millis().unwrap_or_default()),
                     key: message.key().unwrap_or_default().to_vec(),
-                    value: message.payload().unwrap_or_default().to_vec(),
+                    value: self.schema_ids.read(&partition.topic, message.payload().unwrap_or_default()),
                 }))
             }
             Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => Err(Fault::Halt(format!(

@@ -98,7 +98,8 @@ impl Outlet {
             let topic = &record.partition.topic;
             let name = names.entry(topic).or_insert_with(|| self.clients.name(topic));
             let message = BaseRecord::to(name).partition(record.partition.index).key(record.key);
-            let mut message = BaseRecord { payload: record.value, ..message };
+            let payload = record.value.map(|value| self.clients.schema_ids.to_wire(value));
+            let mut message = BaseRecord { payload: payload.as_deref(), ..message };
             // A full queue drains, or its records time out and fail the transaction.
             while let Err((error, returned)) = self.producer.send(message) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {

@@ -25,14 +25,17 @@ impl LocalStore {
         Ok(Self { disk: disk.clone(), rows, writing: Arc::default() })
     }
 
-    fn write_now(&self, name: &str, rows: Vec<StoreRow>) -> fjall::Result<()> {
+    fn write_now(&self, table: StoreTable, rows: Vec<(String, Vec<StoreRow>)>) -> fjall::Result<()> {
         let writing = self.writing.lock();
         let mut batch = self.disk.database.batch();
-        for StoreRow { number, version, mut body } in rows {
-            let key = numbered_key(name, number);
-            if self.rows.get(&key)?.is_none_or(|stored| trailing_number(&stored) < version) {
-                body.extend(version.to_be_bytes());
-                batch.insert(&self.rows, key, body);
+        for (owner, rows) in rows {
+            let name = name(table, &owner);
+            for StoreRow { number, version, mut body } in rows {
+                let key = numbered_key(&name, number);
+                if self.rows.get(&key)?.is_none_or(|stored| trailing_number(&stored) < version) {
+                    body.extend(version.to_be_bytes());
+                    batch.insert(&self.rows, key, body);
+                }
             }
         }
         batch.commit()?;
@@ -52,26 +55,25 @@ impl LocalStore {
 
     async fn off_thread<T: Send + 'static>(
         &self,
-        table: StoreTable,
-        owner: &str,
-        work: impl FnOnce(&Self, &str) -> fjall::Result<T> + Send + 'static,
+        work: impl FnOnce(&Self) -> fjall::Result<T> + Send + 'static,
     ) -> Result<T, Fault> {
-        let (store, name) = (self.clone(), format!("{}/{owner}", table.name()));
-        let done = tokio::task::spawn_blocking(move || work(&store, &name)).await;
-        done.map_err(Fault::retry("the local store"))?.map_err(fault)
+        let store = self.clone();
+        tokio::task::spawn_blocking(move || work(&store)).await.map_err(Fault::retry("the local store"))?.map_err(fault)
     }
 }
 
 #[async_trait]
 impl Store for LocalStore {
-    async fn write(&self, table: StoreTable, owner: &str, rows: Vec<StoreRow>) -> Result<(), Fault> {
-        if rows.is_empty() {
-            return Ok(());
-        }
-        self.off_thread(table, owner, |store, name| store.write_now(name, rows)).await
+    async fn write_all(&self, table: StoreTable, rows: Vec<(String, Vec<StoreRow>)>) -> Result<(), Fault> {
+        self.off_thread(move |store| store.write_now(table, rows)).await
     }
 
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault> {
-        self.off_thread(table, owner, |store, name| store.read_now(name, numbers)).await
+        let name = name(table, owner);
+        self.off_thread(move |store| store.read_now(&name, numbers)).await
     }
+}
+
+fn name(table: StoreTable, owner: &str) -> String {
+    format!("{}/{owner}", table.name())
 }

@@ -49,7 +49,7 @@ impl HttpCourier {
             .header(CONTENT_TYPE, "application/json")
             .header(signature::HEADER, signature::sign(&[secret], wall_clock().seconds(), &body))
             .header("X-Event-Id", event.id.to_string())
-            .header("X-Delivery-Id", DeliveryId::of(&[&endpoint.id.0, &event.id.0]).to_string());
+            .header("X-Delivery-Id", DeliveryId::for_event(endpoint.id, event.id).to_string());
         let mut response = request.body(body).send().await.map_err(describe)?;
         // The status decides, even if the body then fails.
         let mut kept = Vec::new();

@@ -47,12 +47,13 @@ fn kafka_config() -> KafkaConfig {
         partitions: NonZeroU8::new(2),
         replication_factor: None,
         properties: Default::default(),
+        schema_registry: None,
     }
 }
 
 fn kafka(test: fn(Open)) {
     let config = kafka_config();
-    test(&|| ready(KafkaLog::connect(&config).unwrap()));
+    test(&|| ready(KafkaLog::connect(&config, Default::default()).unwrap()));
 }
 
 fn batch(records: &[(Partition, &str)]) -> Batch {
@@ -160,7 +161,7 @@ fn a_lone_member_holds_every_partition(open: Open) {
 
 #[test]
 fn kafka_members_share_partitions_and_take_over() {
-    let log = ready(KafkaLog::connect(&kafka_config()).unwrap());
+    let log = ready(KafkaLog::connect(&kafka_config(), Default::default()).unwrap());
     let mut members: Vec<_> = (0..2).map(|_| log.join("group", &[A.topic]).unwrap()).collect();
     assert_eq!(settle(&mut members, &[1, 1]).len(), 2);
     members.pop();
@@ -170,7 +171,8 @@ fn kafka_members_share_partitions_and_take_over() {
 #[test]
 fn kafka_keeps_the_number_of_partitions() {
     let config = kafka_config();
-    ready(KafkaLog::connect(&config).unwrap());
-    let changed = KafkaLog::connect(&KafkaConfig { partitions: NonZeroU8::new(3), ..config }).unwrap();
+    ready(KafkaLog::connect(&config, Default::default()).unwrap());
+    let changed =
+        KafkaLog::connect(&KafkaConfig { partitions: NonZeroU8::new(3), ..config }, Default::default()).unwrap();
     assert!(changed.create_topics(&[A.topic]).unwrap_err().to_string().contains("has 2 partitions, not 3"));
 }

@@ -4,8 +4,7 @@ mod registry;
 
 use std::time::Duration;
 
-use registry::env_of_named;
-pub use registry::{built_in, built_in_names};
+pub use registry::{built_in, built_in_names, env_of_named};
 pub use stablepipe_schemas::WatchedToken as Token;
 use stablepipe_schemas::{Address, Amount, Env, Invalid, Name};
 
@@ -75,4 +74,19 @@ pub fn find<'a>(configured: &'a [Chain], name: &str, env: Env) -> Result<Option<
             Err(Invalid(format!("{name:?} is not a chain; those configured for {env} are {names:?}")))
         }
     }
+}
+
+/// In the form that transfers carry it.
+pub fn parse_tx_hash(text: &str) -> Result<String, Invalid> {
+    let hash = const_hex::decode_to_array::<_, 32>(text.trim());
+    hash.map(const_hex::encode_prefixed).map_err(|_| Invalid("a transaction hash is 0x and 64 hex digits".into()))
+}
+
+/// An address at which a merchant is to be paid.
+pub fn parse_recipient(text: &str, chains: &[Chain]) -> Result<Address, Invalid> {
+    let address = parse_address(text)?;
+    if chains.iter().flat_map(|chain| &chain.tokens).any(|token| token.contract == address) {
+        return Err(Invalid("this is a token's contract, where payments would be lost".into()));
+    }
+    Ok(address)
 }

@@ -4,10 +4,13 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    Address, AddressId, AddressMode, Env, ImportAddresses, ManagedAddress, Name, Tenant, Timestamp,
+    Address, AddressId, AddressMode, AddressStatus, Amount, Env, ManagedAddress, Name, PoolLevel, Tenant, Timestamp,
 };
 
-use super::turn::Turn;
+/// A search that fails after this many addresses is remembered, so that the next one at its price is short.
+const LONG_SEARCH: usize = 64;
+const REMEMBERED_SEARCHES: usize = 16;
+const LOWEST_THRESHOLD: i64 = 5;
 
 /// One address in one environment, on however many chains.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -17,7 +20,14 @@ pub struct Account(u32);
 pub struct Addresses {
     accounts: Vec<Watched>,
     by_address: HashMap<(Env, Address), Account>,
-    pools: HashMap<(Tenant, Name), Pool>,
+    tenants: HashMap<Tenant, Holdings>,
+}
+
+#[derive(Default)]
+struct Holdings {
+    pools: Vec<(Name, Pool)>,
+    /// By the number of the listing.
+    numbered: Vec<Account>,
 }
 
 struct Watched {
@@ -25,92 +35,192 @@ struct Watched {
     address: Address,
     listings: Vec<Listing>,
     /// Orders the pools after a restart.
-    rank: (Timestamp, i64),
+    last_used: Timestamp,
 }
 
 /// An account's place in one chain's pool.
-struct Listing {
+pub struct Listing {
     chain: Name,
-    mode: AddressMode,
-    open_instructions: u32,
-    queued: bool,
+    number: i64,
+    created_at: Timestamp,
+    watched_after: Option<i64>,
+    pub label: Option<Box<str>>,
+    pub mode: AddressMode,
+    pub status: AddressStatus,
+    pub open_instructions: u32,
+    /// Per mode.
+    is_queued: [bool; 2],
 }
 
 impl Listing {
     fn is_free(&self) -> bool {
         self.mode == AddressMode::Shared || self.open_instructions == 0
     }
+
+    fn shown_status(&self) -> AddressStatus {
+        if self.status == AddressStatus::Available && !self.is_free() { AddressStatus::Allocated } else { self.status }
+    }
 }
 
-/// Least recently used first. A busy address leaves its queue once it reaches the front.
+/// What an order asks of an address: an amount of a token.
+pub type Price = (Amount, Address);
+
 #[derive(Default)]
 struct Pool {
-    single: VecDeque<Account>,
-    shared: VecDeque<Account>,
+    /// Per mode, least recently used first. An address that is not available leaves once it reaches the front.
+    queues: [VecDeque<Account>; 2],
+    /// By shown status.
+    counts: [i64; AddressStatus::ALL.len()],
+    available_shared: i64,
+    /// Prices at which no single address was free, each with the accounts that have changed since.
+    exhausted: Vec<(Price, Vec<Account>)>,
 }
 
 impl Pool {
-    fn queue(&mut self, mode: AddressMode) -> &mut VecDeque<Account> {
-        match mode {
-            AddressMode::Single => &mut self.single,
-            AddressMode::Shared => &mut self.shared,
+    fn count(&mut self, listing: &Listing, change: i64) {
+        self.counts[listing.shown_status() as usize] += change;
+        if (listing.mode, listing.status) == (AddressMode::Shared, AddressStatus::Available) {
+            self.available_shared += change;
         }
+    }
+
+    fn enter(&mut self, account: Account, listing: &mut Listing) {
+        self.count(listing, 1);
+        let mode = listing.mode as usize;
+        if listing.shown_status() == AddressStatus::Available && !std::mem::replace(&mut listing.is_queued[mode], true)
+        {
+            self.queues[mode].push_back(account);
+        }
+    }
+}
+
+impl Holdings {
+    fn pool(&mut self, chain: &str) -> Option<&mut Pool> {
+        self.pools.iter_mut().find(|(name, _)| name == chain).map(|(_, pool)| pool)
     }
 }
 
 impl Watched {
     fn listing(&mut self, chain: &str) -> &mut Listing {
-        self.listings.iter_mut().find(|listing| listing.chain == chain).expect("instructions name listed addresses")
+        self.listings.iter_mut().find(|listing| listing.chain == chain).expect("the account is listed on this chain")
     }
 }
 
 impl Addresses {
-    /// Adds the addresses that are new, and returns them.
-    pub fn import(&mut self, tenant: &Tenant, import: ImportAddresses, turn: &mut Turn) -> Vec<ManagedAddress> {
-        let mut added = Vec::new();
-        for new in import.addresses {
-            if self.find(tenant.env, &new.address).is_some_and(|account| self.listing(account, &new.chain).is_some()) {
-                continue;
-            }
-            let row = ManagedAddress {
-                id: AddressId::of(&[tenant.env.as_str().as_bytes(), new.chain.as_bytes(), new.address.bytes()]),
-                org: tenant.org.clone(),
-                env: tenant.env,
-                number: turn.next(tenant, |counters| &mut counters.addresses),
-                chain: new.chain,
-                address: new.address,
-                label: new.label,
-                mode: import.mode,
-                created_at: turn.now,
-            };
-            self.restore(&row);
-            turn.out.put(&row);
-            added.push(row);
-        }
-        added
-    }
-
-    pub fn restore(&mut self, row: &ManagedAddress) {
+    pub fn insert(&mut self, row: &ManagedAddress) -> Account {
         let account = *self.by_address.entry((row.env, row.address)).or_insert_with(|| {
-            let rank = (Timestamp::default(), row.number);
-            self.accounts.push(Watched { tenant: row.tenant(), address: row.address, listings: Vec::new(), rank });
+            let last_used = Timestamp::default();
+            self.accounts.push(Watched { tenant: row.tenant(), address: row.address, listings: Vec::new(), last_used });
             Account(self.accounts.len() as u32 - 1)
         });
+        let mut listing = Listing {
+            chain: row.chain.clone(),
+            number: row.number,
+            created_at: row.created_at,
+            watched_after: row.watched_after,
+            label: row.label.as_deref().map(Box::from),
+            mode: row.mode,
+            status: row.status,
+            open_instructions: 0,
+            is_queued: [false; 2],
+        };
+        let holdings = self.tenants.entry(row.tenant()).or_default();
+        holdings.numbered.resize(holdings.numbered.len().max(row.number as usize + 1), account);
+        holdings.numbered[row.number as usize] = account;
+        if holdings.pool(&row.chain).is_none() {
+            holdings.pools.push((row.chain.clone(), Pool::default()));
+        }
+        holdings.pool(&row.chain).expect("it was just made").enter(account, &mut listing);
         let listings = &mut self.accounts[account.0 as usize].listings;
         listings.reserve_exact(1);
-        listings.push(Listing { chain: row.chain.clone(), mode: row.mode, open_instructions: 0, queued: true });
-        self.pools.entry((row.tenant(), row.chain.clone())).or_default().queue(row.mode).push_back(account);
+        listings.push(listing);
+        self.note_change(account);
+        account
+    }
+
+    /// Changes a listing, and keeps its pool's counts and queues true.
+    pub fn change(&mut self, account: Account, chain: &str, change: impl FnOnce(&mut Listing)) {
+        let watched = &mut self.accounts[account.0 as usize];
+        let pool = self.tenants.get_mut(&watched.tenant).and_then(|holdings| holdings.pool(chain));
+        let (pool, listing) = (pool.expect("a listed address has a pool"), watched.listing(chain));
+        pool.count(listing, -1);
+        if pool.queues[listing.mode as usize].pop_front_if(|front| *front == account).is_some() {
+            listing.is_queued[listing.mode as usize] = false;
+        }
+        change(listing);
+        pool.enter(account, listing);
+        self.note_change(account);
+    }
+
+    /// The account may now have room for a price at which it had none.
+    pub fn note_change(&mut self, account: Account) {
+        let holdings =
+            self.tenants.get_mut(&self.accounts[account.0 as usize].tenant).expect("an account has a tenant");
+        for (_, pool) in &mut holdings.pools {
+            // With as many changes as addresses, a new search costs no more than they did.
+            let most = pool.queues[AddressMode::Single as usize].len();
+            pool.exhausted.retain_mut(|(_, changed)| {
+                changed.push(account);
+                changed.len() <= most
+            });
+        }
+    }
+
+    /// The least recently used available account that `fits`. It stays at the front until it is occupied.
+    pub fn pick(
+        &mut self,
+        tenant: &Tenant,
+        chain: &str,
+        mode: AddressMode,
+        price: Option<Price>,
+        fits: impl Fn(Account) -> bool,
+    ) -> Option<Account> {
+        let pool = self.tenants.get_mut(tenant)?.pool(chain)?;
+        let serves = |listing: &Listing| listing.mode == mode && listing.shown_status() == AddressStatus::Available;
+        let price = price.filter(|_| mode == AddressMode::Single);
+        if let Some((_, changed)) = pool.exhausted.iter_mut().find(|(known, _)| Some(*known) == price) {
+            let is_good = |account: &Account| {
+                self.accounts[account.0 as usize].listings.iter().any(|it| it.chain == chain && serves(it))
+                    && fits(*account)
+            };
+            changed.truncate(changed.iter().rposition(is_good).map_or(0, |last| last + 1));
+            return changed.last().copied();
+        }
+        let queue = &mut pool.queues[mode as usize];
+        for _ in 0..queue.len() {
+            let account = queue[0];
+            let listing = self.accounts[account.0 as usize].listing(chain);
+            if !serves(listing) {
+                listing.is_queued[mode as usize] = false;
+                queue.pop_front();
+            } else if fits(account) {
+                return Some(account);
+            } else {
+                // To the back, so that the next order at this price does not try it again.
+                queue.rotate_left(1);
+            }
+        }
+        if let Some(price) = price.filter(|_| queue.len() > LONG_SEARCH) {
+            pool.exhausted.truncate(REMEMBERED_SEARCHES - 1);
+            pool.exhausted.insert(0, (price, Vec::new()));
+        }
+        None
     }
 
     /// Notes a use that a restored instruction shows.
     pub fn restore_use(&mut self, account: Account, at: Timestamp) {
-        let (last_used, _) = &mut self.accounts[account.0 as usize].rank;
+        let last_used = &mut self.accounts[account.0 as usize].last_used;
         *last_used = at.max(*last_used);
     }
 
     pub fn resume(&mut self) {
-        for queue in self.pools.values_mut().flat_map(|pool| [&mut pool.single, &mut pool.shared]) {
-            queue.make_contiguous().sort_by_key(|account| self.accounts[account.0 as usize].rank);
+        for (chain, pool) in self.tenants.values_mut().flat_map(|holdings| &mut holdings.pools) {
+            for queue in &mut pool.queues {
+                queue.make_contiguous().sort_by_cached_key(|account| {
+                    let watched = &mut self.accounts[account.0 as usize];
+                    (watched.last_used, watched.listing(chain).number)
+                });
+            }
         }
     }
 
@@ -130,67 +240,97 @@ impl Addresses {
         self.accounts[account.0 as usize].listings.iter().any(|listing| listing.mode == AddressMode::Shared)
     }
 
-    /// The account's mode on `chain`, if it can take an order there.
-    pub fn free_as(&self, account: Account, chain: &str) -> Option<AddressMode> {
-        self.listing(account, chain).filter(|listing| listing.is_free()).map(|listing| listing.mode)
-    }
-
-    fn listing(&self, account: Account, chain: &str) -> Option<&Listing> {
+    pub fn listing(&self, account: Account, chain: &str) -> Option<&Listing> {
         self.accounts[account.0 as usize].listings.iter().find(|listing| listing.chain == chain)
     }
 
-    /// The least recently used free account that `fits`. It stays at the front until it is occupied.
-    pub fn pick(
-        &mut self,
+    /// The account's mode on `chain`, if it can take an order there that names it.
+    pub fn free_as(&self, account: Account, chain: &str) -> Option<AddressMode> {
+        let takes = |listing: &&Listing| {
+            matches!(listing.status, AddressStatus::Available | AddressStatus::Reserved) && listing.is_free()
+        };
+        self.listing(account, chain).filter(takes).map(|listing| listing.mode)
+    }
+
+    /// The level of each pool, and whether a shared address keeps it from running out.
+    pub fn levels(&self, tenant: &Tenant) -> impl Iterator<Item = (PoolLevel, bool)> {
+        self.tenants.get(tenant).into_iter().flat_map(|holdings| &holdings.pools).map(|(chain, pool)| {
+            let count = |status| pool.counts[status as usize];
+            let (available, allocated) = (count(AddressStatus::Available), count(AddressStatus::Allocated));
+            let total = pool.counts.iter().sum::<i64>() - count(AddressStatus::Deleted);
+            (level_of(chain, available, allocated, total), pool.available_shared > 0)
+        })
+    }
+
+    /// A page of the tenant's listings, newest first, and their total.
+    pub fn list(
+        &self,
         tenant: &Tenant,
-        chain: &Name,
-        mode: AddressMode,
-        fits: impl Fn(Account) -> bool,
-    ) -> Option<Account> {
-        let queue = self.pools.get_mut(&(tenant.clone(), chain.clone()))?.queue(mode);
-        for _ in 0..queue.len() {
-            let account = queue[0];
-            let listing = self.accounts[account.0 as usize].listing(chain);
-            if !listing.is_free() {
-                listing.queued = false;
-                queue.pop_front();
-            } else if fits(account) {
-                return Some(account);
-            } else {
-                // To the back, so that the next order at this price does not try it again.
-                queue.rotate_left(1);
-            }
+        chain: Option<&str>,
+        status: Option<AddressStatus>,
+        offset: usize,
+        limit: usize,
+    ) -> (Vec<ManagedAddress>, i64) {
+        let Some(holdings) = self.tenants.get(tenant) else { return (Vec::new(), 0) };
+        let is_wanted = |shown| shown != AddressStatus::Deleted && status.is_none_or(|status| status == shown);
+        let pools = holdings.pools.iter().filter(|(name, _)| chain.is_none_or(|chain| name == chain));
+        let counts = pools.flat_map(|(_, pool)| AddressStatus::ALL.iter().zip(pool.counts));
+        let total: i64 = counts.filter(|(shown, _)| is_wanted(**shown)).map(|(_, count)| count).sum();
+        let listings = (0..holdings.numbered.len()).rev().filter_map(|number| self.numbered(holdings, number));
+        let wanted =
+            listings.filter(|(_, it)| chain.is_none_or(|chain| it.chain == chain) && is_wanted(it.shown_status()));
+        // Stops at the last match, not at the end of a million addresses.
+        let page = wanted.take(total as usize).skip(offset).take(if offset < total as usize { limit } else { 0 });
+        (page.map(|(account, listing)| self.shown(account, &listing.chain)).collect(), total)
+    }
+
+    /// An id starts with its listing's number.
+    pub fn by_id(&self, tenant: &Tenant, id: AddressId) -> Option<(Account, Name)> {
+        let number = u32::from_be_bytes(*id.0.first_chunk()?);
+        let (account, listing) = self.numbered(self.tenants.get(tenant)?, number as usize)?;
+        (listing.status != AddressStatus::Deleted && self.row(account, &listing.chain).id == id)
+            .then(|| (account, listing.chain.clone()))
+    }
+
+    fn numbered(&self, holdings: &Holdings, number: usize) -> Option<(Account, &Listing)> {
+        let account = *holdings.numbered.get(number)?;
+        Some((
+            account,
+            self.accounts[account.0 as usize].listings.iter().find(|listing| listing.number == number as i64)?,
+        ))
+    }
+
+    pub fn row(&self, account: Account, chain: &str) -> ManagedAddress {
+        let Watched { tenant, address, .. } = &self.accounts[account.0 as usize];
+        let listing = self.listing(account, chain).expect("the account is listed on this chain");
+        ManagedAddress {
+            id: id_of(tenant.env, chain, address, listing.number),
+            org: tenant.org.clone(),
+            env: tenant.env,
+            number: listing.number,
+            chain: chain.into(),
+            address: *address,
+            label: listing.label.as_deref().map(String::from),
+            mode: listing.mode,
+            created_at: listing.created_at,
+            status: listing.status,
+            watched_after: listing.watched_after,
         }
-        None
     }
 
-    pub fn occupy(&mut self, account: Account, chain: &Name) {
-        let (listing, queue) = self.place(account, chain);
-        listing.open_instructions += 1;
-        if queue.pop_front_if(|front| *front == account).is_some() {
-            listing.queued = false;
-            Self::requeue(account, listing, queue);
-        }
+    /// The row, with `allocated` where that applies.
+    pub fn shown(&self, account: Account, chain: &str) -> ManagedAddress {
+        let row = self.row(account, chain);
+        ManagedAddress { status: self.listing(account, chain).map_or(row.status, Listing::shown_status), ..row }
     }
+}
 
-    pub fn vacate(&mut self, account: Account, chain: &Name) {
-        let (listing, queue) = self.place(account, chain);
-        listing.open_instructions -= 1;
-        Self::requeue(account, listing, queue);
-    }
+pub fn id_of(env: Env, chain: &str, address: &Address, number: i64) -> AddressId {
+    let mut id = AddressId::of(&[env.as_str().as_bytes(), chain.as_bytes(), address.bytes()]);
+    id.0[..4].copy_from_slice(&(number as u32).to_be_bytes());
+    id
+}
 
-    fn requeue(account: Account, listing: &mut Listing, queue: &mut VecDeque<Account>) {
-        if listing.is_free() && !listing.queued {
-            listing.queued = true;
-            queue.push_back(account);
-        }
-    }
-
-    fn place(&mut self, account: Account, chain: &Name) -> (&mut Listing, &mut VecDeque<Account>) {
-        let watched = &mut self.accounts[account.0 as usize];
-        let pool = self.pools.get_mut(&(watched.tenant.clone(), chain.clone())).expect("a listed address has a pool");
-        let listing = watched.listing(chain);
-        let queue = pool.queue(listing.mode);
-        (listing, queue)
-    }
+pub fn level_of(chain: &Name, available: i64, allocated: i64, total: i64) -> PoolLevel {
+    PoolLevel { chain: chain.clone(), available, allocated, total, threshold: LOWEST_THRESHOLD.max(total / 10) }
 }

@@ -1,13 +1,15 @@
 //! Takes each step of a chain through matcher, confirmation and orders, in that order.
 
 use stablepipe_schemas::{
-    BlockHeader, ChainRecord, EvmLog, ExceptionKind, Name, Outcome, Row, Transfer, TransferId, TransferStatus,
+    BlockHeader, ChainRecord, ExceptionKind, Movement, Name, OrderId, Outcome, Refusal, Row, Tenant, Transfer,
+    TransferId, TransferStatus,
 };
 
 use super::{
     Stages,
+    exceptions::is_settled,
     matcher::{self, Verdict},
-    turn::Turn,
+    turn::{Declined, Turn},
 };
 use crate::{Fault, chains::Chain, normalizer::evm_movements, stage::Applied};
 
@@ -30,13 +32,13 @@ impl Stages {
         }
         if let Some(block) = &record.block {
             self.confirmation.extend(name, block, turn.now)?;
-            self.detect(chain, block, &record.logs, turn)?;
+            let addresses = &self.instructions.addresses;
+            let movements =
+                evm_movements(chain, block, &record.logs, |address| addresses.find(chain.env, address).is_some());
+            self.detect(chain, block, movements, None, turn)?;
         }
         self.confirmation.mark(name, record.safe.as_ref(), record.finalized.as_ref())?;
-        let confirmed = self.confirmation.confirm(name);
-        self.follow(confirmed, turn)?;
-        let finalized = self.confirmation.finalize(name);
-        self.follow(finalized, turn)?;
+        self.advance(name, turn)?;
 
         for (tier, frontier) in self.confirmation.frontiers(name).into_iter().enumerate() {
             let Some(frontier) = frontier else { continue };
@@ -46,75 +48,153 @@ impl Stages {
         Ok(Applied::Fully)
     }
 
-    fn detect(&mut self, chain: &Chain, block: &BlockHeader, logs: &[EvmLog], turn: &mut Turn) -> Result<(), Fault> {
-        let addresses = &self.instructions.addresses;
-        for movement in evm_movements(chain, block, logs, |to| addresses.find(chain.env, to).is_some()) {
-            let sighting = match self.confirmation.transfers.fetch(&movement.id, turn.archive)? {
-                None => 1,
-                Some(known) if known.status == TransferStatus::Reverted => known.sighting + 1,
-                // A transaction is in a chain once. Counting it again would double a payment.
-                Some(_) => continue,
-            };
-            let addresses = &self.instructions.addresses;
-            let account = addresses.find(chain.env, &movement.to).expect("only managed recipients are wanted");
-            let mut transfer = Transfer {
-                id: movement.id,
-                org: addresses.tenant(account).org.clone(),
-                env: chain.env,
-                status: TransferStatus::Detected,
-                outcome: Outcome::Exception,
-                payment_order_id: None,
-                chain: chain.name.clone(),
-                asset: movement.token.name.clone(),
-                contract: movement.token.contract,
-                from_address: movement.from,
-                address: movement.to,
-                amount: movement.amount,
-                amount_minor: movement.base_units,
-                tx_hash: movement.tx_hash,
-                log_index: movement.log_index,
-                block_number: block.number,
-                block_hash: block.hash.clone(),
-                block_time: block.time,
-                detected_at: turn.now,
-                sighting,
-            };
-            let verdict = matcher::judge(&transfer, account, &self.instructions, &mut self.orders.table, turn.archive)?;
-            self.record(verdict, &mut transfer, turn)?;
-            self.confirmation.hold(transfer);
-            self.follow([movement.id], turn)?;
+    /// Takes a final block again, for one tenant. Returns how many of its transfers were not known.
+    pub(super) fn rescan(
+        &mut self,
+        tenant: &Tenant,
+        name: &Name,
+        block: &BlockHeader,
+        movements: Vec<Movement>,
+        turn: &mut Turn,
+    ) -> Result<usize, Declined> {
+        let settings = self.settings.clone();
+        let is_final =
+            self.confirmation.progress(name).and_then(|it| it.finalized).is_some_and(|it| it.number >= block.number);
+        let chain = settings.chains.iter().find(|chain| chain.name == name).filter(|_| is_final);
+        let chain =
+            chain.ok_or_else(|| Refusal::wrong_status(format!("block {} is not final here yet", block.number)))?;
+        let found = self.detect(chain, block, movements, Some(tenant), turn)?;
+        self.advance(name, turn)?;
+        Ok(found)
+    }
+
+    fn advance(&mut self, chain: &Name, turn: &mut Turn) -> Result<(), Fault> {
+        let confirmed = self.confirmation.confirm(chain);
+        self.follow(confirmed, turn)?;
+        let finalized = self.confirmation.finalize(chain);
+        self.follow(finalized, turn)
+    }
+
+    /// Records each side of each movement that is at a managed address, and returns how many were new.
+    fn detect(
+        &mut self,
+        chain: &Chain,
+        block: &BlockHeader,
+        movements: Vec<Movement>,
+        only: Option<&Tenant>,
+        turn: &mut Turn,
+    ) -> Result<usize, Fault> {
+        let mut found = 0;
+        for movement in movements {
+            for (id, side, outcome) in [
+                (movement.inflow_id, movement.to, Outcome::Exception),
+                (movement.outflow_id, movement.from, Outcome::Outflow),
+            ] {
+                let addresses = &self.instructions.addresses;
+                let Some((id, account)) = id.and_then(|id| Some((id, addresses.find(chain.env, &side)?))) else {
+                    continue;
+                };
+                let tenant = addresses.tenant(account);
+                if only.is_some_and(|only| only != tenant) {
+                    continue;
+                }
+                let (sighting, number) = match self.confirmation.transfers.fetch(&id, turn.archive)? {
+                    None => (1, turn.next(tenant, |counters| &mut counters.transfers)),
+                    Some(known) if known.status == TransferStatus::Reverted => (known.sighting + 1, known.number),
+                    // A transaction is in a chain once. Counting it again would double a payment.
+                    Some(_) => continue,
+                };
+                let transfer = Transfer {
+                    id,
+                    org: tenant.org.clone(),
+                    env: chain.env,
+                    status: TransferStatus::Detected,
+                    outcome,
+                    payment_order_id: None,
+                    chain: chain.name.clone(),
+                    asset: movement.asset.clone(),
+                    contract: movement.contract,
+                    from_address: movement.from,
+                    address: movement.to,
+                    amount: movement.amount,
+                    amount_minor: movement.base_units.clone(),
+                    tx_hash: movement.tx_hash.clone(),
+                    log_index: movement.log_index,
+                    block_number: block.number,
+                    block_hash: block.hash.clone(),
+                    block_time: block.time,
+                    detected_at: turn.now,
+                    sighting,
+                    number,
+                };
+                self.admit(transfer, account, turn)?;
+                found += 1;
+            }
         }
-        Ok(())
+        Ok(found)
+    }
+
+    fn admit(
+        &mut self,
+        mut transfer: Transfer,
+        account: super::addresses::Account,
+        turn: &mut Turn,
+    ) -> Result<(), Fault> {
+        let (id, mut new_exception) = (transfer.id, None);
+        if transfer.outcome != Outcome::Outflow {
+            // A decision stands when its transfer is mined again: what was refunded or accepted must not also pay.
+            let earlier = if transfer.sighting > 1 { self.exceptions.of(id, turn)? } else { None };
+            let decided =
+                earlier.filter(|it| is_settled(it)).map(|it| Verdict::Exception(it.kind, it.transfer.payment_order_id));
+            let judge = || matcher::judge(&transfer, account, &self.instructions, &mut self.orders.table, turn.archive);
+            let verdict = decided.map_or_else(judge, Ok)?;
+            self.record(verdict, &mut transfer, turn)?;
+            if let (Verdict::Exception(kind, _), None) = (verdict, decided) {
+                new_exception = Some(kind);
+            }
+        }
+        self.confirmation.hold(transfer);
+        self.follow([id], turn)?;
+        new_exception.map_or(Ok(()), |kind| self.accept_by_policy(&id, kind, turn))
     }
 
     /// Tells whoever depends on these transfers about their new status.
     fn follow(&mut self, moved: impl IntoIterator<Item = TransferId>, turn: &mut Turn) -> Result<(), Fault> {
         for id in moved {
             let transfer = self.confirmation.transfer(&id);
-            let (is_open, events_before) = (transfer.is_open(), turn.events);
-            match transfer.outcome {
-                Outcome::Payment => {
-                    for loser in self.orders.follow(transfer, &self.confirmation, &mut self.instructions, turn) {
-                        self.demote(&loser, turn)?;
-                    }
-                }
+            let pays = match transfer.outcome {
+                Outcome::Payment => true,
                 Outcome::Exception => self.exceptions.follow(transfer, turn)?,
-                Outcome::Dust | Outcome::Internal => {}
+                Outcome::Dust | Outcome::Internal | Outcome::Outflow => false,
+            };
+            let may_be_announced = transfer.is_open() && transfer.outcome == Outcome::Payment;
+            turn.announced = None;
+            if let Some(order) = transfer.payment_order_id.filter(|_| pays) {
+                self.settle(order, &id, turn)?;
             }
-            if !is_open || turn.events == events_before {
+            if !(may_be_announced && turn.announced == Some(id)) {
                 self.confirmation.transfers.edit(&id);
             }
         }
         Ok(())
     }
 
-    /// Another transfer became final first, so this one no longer pays its order.
-    fn demote(&mut self, id: &TransferId, turn: &mut Turn) -> Result<(), Fault> {
-        let mut transfer = self.confirmation.transfer(id).clone();
-        let verdict =
-            matcher::unpaying(&transfer, ExceptionKind::Duplicate, transfer.payment_order_id, &self.instructions);
-        self.record(verdict, &mut transfer, turn)?;
-        self.confirmation.transfers.put(transfer);
+    /// Brings an order in line with the transfers that pay it, one of which has `moved`.
+    pub(super) fn settle(&mut self, order: OrderId, moved: &TransferId, turn: &mut Turn) -> Result<(), Fault> {
+        for id in &self.orders.table.fetch(&order, turn.archive)?.expect("transfers pay orders that exist").accepted {
+            self.confirmation.transfers.fetch(id, turn.archive)?;
+        }
+        let moved = self.confirmation.transfer(moved);
+        for loser in self.orders.follow(order, moved, &self.confirmation, &mut self.instructions, turn) {
+            let mut transfer = self.confirmation.transfer(&loser).clone();
+            if transfer.outcome == Outcome::Exception {
+                self.exceptions.reopen(loser, Some(ExceptionKind::Duplicate), turn)?;
+                continue;
+            }
+            let verdict = matcher::unpaying(&transfer, ExceptionKind::Duplicate, Some(order), &self.instructions);
+            self.record(verdict, &mut transfer, turn)?;
+            self.confirmation.transfers.put(transfer);
+        }
         Ok(())
     }
 

@@ -1,15 +1,17 @@
-//! Takes commands and requests to the stage that owns them, and answers each one.
+//! The public commands. Anyone may write them, so nothing in one can stop the shard, and each gets a reply.
 
 use stablepipe_schemas::{
-    Action, Answer, Answered, Command, Imported, Name, Order, Record, Refusal, Reply, Request, Tenant, Topic,
+    Action, Address, AddressMode, AddressStatus, Checkout, Command, CreateOrder, Name, NewAddress, Order, Record,
+    Refusal, RefusalCode, Reply, Request, Tenant, Topic,
 };
 
 use super::{
     Stages,
+    pools::Need,
     turn::{Declined, Turn},
 };
 use crate::{
-    Fault,
+    Batch, Fault,
     ports::{Message, Partition},
 };
 
@@ -18,7 +20,6 @@ const MAX_COMMAND_BYTES: usize = 64 << 10;
 const MAX_ECHO_BYTES: usize = 255;
 
 impl Stages {
-    /// Anyone may write commands, so nothing in one can stop the shard.
     pub(super) fn on_command(
         &mut self,
         message: &Message,
@@ -26,56 +27,95 @@ impl Stages {
         shards: i32,
         turn: &mut Turn,
     ) -> Result<(), Fault> {
-        let command = match Command::decode(&message.value) {
+        let command = match decode(&message.value) {
             Ok(command) => command,
-            Err(error) => {
-                let (request_id, refusal) =
-                    (format!("{shard}/{}", message.offset), Some(Refusal::invalid("command", error)));
-                reply(Reply { request_id, org: Name::default(), env: Name::default(), order: None, refusal }, turn);
+            Err(problem) => {
+                let given = serde_json::from_slice::<serde_json::Value>(&message.value).ok();
+                let request_id = given.and_then(|json| json["request_id"].as_str().map(String::from));
+                let request_id = request_id.unwrap_or_else(|| format!("{shard}/{}", message.offset));
+                let nameless =
+                    Command { request_id, org: Name::default(), env: Name::default(), create: None, cancel: None };
+                reply(nameless, Err(Refusal::invalid("command", problem)), shard, turn.out);
                 return Ok(());
             }
         };
-        let outcome = match check(message, &command) {
-            Err(refusal) => Err(refusal),
+        match check(message, &command) {
+            Err(refusal) => reply(command, Err(refusal), shard, turn.out),
             // Clients hash keys in different ways.
             Ok(tenant) if tenant.shard(shards) != shard => {
-                turn.out.forward(Partition::new(Topic::Commands, tenant.shard(shards)), &message.key, &message.value);
-                return Ok(());
+                let home = Partition::new(Topic::EngineRequests, tenant.shard(shards));
+                turn.out.send_to(home, "", &request(&tenant, Action::Forward { command, at: turn.now }));
             }
-            Ok(tenant) => Declined::sort(self.carry_out(&tenant, &command, turn))?,
-        };
-        let (order, refusal) = outcome.map_or_else(|refusal| (None, Some(refusal)), |order| (Some(order), None));
-        reply(Reply { request_id: command.request_id, org: command.org, env: command.env, order, refusal }, turn);
+            Ok(tenant) => self.carry_out(&tenant, command, turn)?,
+        }
         Ok(())
     }
 
-    fn carry_out(&mut self, tenant: &Tenant, command: &Command, turn: &mut Turn) -> Result<Order, Declined> {
-        match (&command.create, &command.cancel) {
-            (Some(create), None) => {
-                let now = turn.now;
-                let is_stalled = |chain: &str| self.confirmation.is_stalled(chain, now);
-                self.orders.create(tenant, create, is_stalled, &mut self.instructions, turn)
-            }
+    pub(super) fn carry_out(&mut self, tenant: &Tenant, command: Command, turn: &mut Turn) -> Result<(), Fault> {
+        let outcome = match (&command.create, &command.cancel) {
+            (Some(create), None) => self.create(tenant, create, None, turn),
             (None, Some(cancel)) => self.orders.cancel(tenant, &cancel.id, &mut self.instructions, turn),
             _ => Err(Refusal::invalid("command", "set exactly one of create and cancel").into()),
+        };
+        match outcome {
+            Err(Declined::Unclaimed(address)) => {
+                turn.out.send(
+                    Topic::ControlRequests,
+                    "",
+                    &request(tenant, Action::ClaimFor { command, at: turn.now, address }),
+                );
+            }
+            outcome => reply(command, Declined::sort(outcome)?, turn.out.shard(), turn.out),
+        }
+        Ok(())
+    }
+
+    /// Control has given the address to this tenant. It joins no pool, as only its orders should use it.
+    pub(super) fn adopt(&mut self, tenant: &Tenant, command: &Command, address: Address, turn: &mut Turn) {
+        let settings = self.settings.clone();
+        let accepts = |name: &Name| {
+            command.create.iter().flat_map(|create| &create.accepted_assets).any(|pair| pair.chain == name)
+        };
+        for chain in settings.chains.iter().filter(|chain| chain.env == tenant.env && accepts(&chain.name)) {
+            let new = NewAddress { chain: chain.name.clone(), address, label: None };
+            self.add_address(tenant, new, AddressMode::Shared, AddressStatus::Reserved, turn);
         }
     }
 
-    pub(super) fn on_request(&mut self, message: &Message, turn: &mut Turn) -> Result<(), Fault> {
-        let request = Request::decode(&message.value)?;
-        let tenant = request.tenant();
-        let outcome = match request.action {
-            Action::ImportAddresses(import) => Ok(Answered::Imported(Imported {
-                addresses: self.instructions.addresses.import(&tenant, import, turn),
-            })),
-            Action::GetOrder(get) => {
-                self.orders.find(&tenant, &get.id, turn).map(|order| Answered::Order(Box::new(order.clone())))
+    pub(super) fn create(
+        &mut self,
+        tenant: &Tenant,
+        create: &CreateOrder,
+        checkout: Option<Checkout>,
+        turn: &mut Turn,
+    ) -> Result<Order, Declined> {
+        let (now, events_before) = (turn.now, turn.events);
+        let is_stalled = |chain: &str| self.confirmation.is_stalled(chain, now);
+        let outcome = self.orders.create(tenant, create, checkout, is_stalled, &mut self.instructions, turn);
+        match &outcome {
+            _ if create.address.is_some() => {}
+            Ok(order) if turn.events > events_before => {
+                order
+                    .instructions
+                    .iter()
+                    .for_each(|place| self.check_pool(tenant, &place.chain, Need::Allocated, turn));
             }
-            Action::GetCounters(_) => Ok(Answered::Counters(turn.counters(&tenant))),
-        };
-        let outcome = Declined::sort(outcome)?.unwrap_or_else(Answered::Refusal);
-        turn.out.send(Topic::EngineAnswers, &request.request_id, &Answer { outcome });
-        Ok(())
+            Err(Declined::Refused(Refusal { code: RefusalCode::NoAvailableAddress, .. })) => {
+                create
+                    .accepted_assets
+                    .iter()
+                    .for_each(|pair| self.check_pool(tenant, &pair.chain, Need::Refused, turn));
+            }
+            _ => {}
+        }
+        outcome
+    }
+}
+
+fn decode(value: &[u8]) -> Result<Command, String> {
+    match value.trim_ascii_start().first() {
+        Some(b'{') => Command::from_json(value),
+        _ => Command::decode(value).map_err(|error| format!("it is no JSON object, and {error}")),
     }
 }
 
@@ -90,10 +130,20 @@ fn check(message: &Message, command: &Command) -> Result<Tenant, Refusal> {
     Tenant::new(&command.org, env).map_err(|error| Refusal::invalid("org", error))
 }
 
-fn reply(mut reply: Reply, turn: &mut Turn) {
-    reply.request_id.truncate(reply.request_id.floor_char_boundary(MAX_ECHO_BYTES));
-    for name in [&mut reply.org, &mut reply.env] {
+fn request(tenant: &Tenant, action: Action) -> Request {
+    Request { request_id: String::new(), org: tenant.org.clone(), env: tenant.env, action }
+}
+
+pub fn reply(command: Command, outcome: Result<Order, Refusal>, shard: i32, out: &mut Batch) {
+    let Command { mut request_id, mut org, mut env, .. } = command;
+    request_id.truncate(request_id.floor_char_boundary(MAX_ECHO_BYTES));
+    for name in [&mut org, &mut env] {
         name.truncate(name.floor_char_boundary(MAX_ECHO_BYTES));
     }
-    turn.out.send(Topic::Replies, &reply.request_id, &reply);
+    let (order, mut refusal) = outcome.map_or_else(|refusal| (None, Some(refusal)), |order| (Some(order), None));
+    if let Some(Refusal { message, .. }) = &mut refusal {
+        message.truncate(message.floor_char_boundary(4 * MAX_ECHO_BYTES));
+    }
+    let reply = Reply { request_id, org, env, order, refusal };
+    out.send_to(Partition::new(Topic::Replies, shard), &reply.request_id, &reply);
 }

@@ -70,6 +70,7 @@ impl Confirmation {
         if let Some(head) = track.progress.head.filter(|head| head + 1 != block.number) {
             return Err(Fault::Halt(format!("chain.raw.{chain} goes from block {head} to block {}", block.number)));
         }
+        track.progress.first.get_or_insert(block.number);
         track.progress.head = Some(block.number);
         track.progress.heard_at = now;
         track.progress.recent_times.push(block.time);
@@ -143,6 +144,10 @@ impl Confirmation {
         }
     }
 
+    pub fn progress(&self, chain: &str) -> Option<&ChainProgress> {
+        self.find(chain).map(|track| &track.progress)
+    }
+
     pub fn is_stalled(&self, chain: &str, now: Timestamp) -> bool {
         self.find(chain).is_some_and(|track| now.since(track.progress.heard_at) > STALLED_AFTER)
     }
@@ -188,6 +193,7 @@ impl Track {
             finalized: None,
             recent_times: Vec::new(),
             heard_at: Timestamp::default(),
+            first: None,
         };
         let unconfirmed = vec![ByBlock::new(); chain.tiers.len()];
         Self { chain: chain.clone(), progress, changed: false, unconfirmed, unfinalized: ByBlock::new() }

@@ -1,44 +1,104 @@
 //! Keeps a record, for operators, of each transfer that paid nothing.
 
-use stablepipe_schemas::{ExceptionId, ExceptionKind, ExceptionStatus, PaymentException, Transfer, TransferStatus};
+use stablepipe_schemas::{
+    EventType, ExceptionId, ExceptionKind, ExceptionStatus, PaymentException, Resolution, ResolutionKind, Tenant,
+    Transfer, TransferId, TransferStatus,
+};
 
-use super::turn::Turn;
-use crate::{Batch, Fault, stage::Flush, table::Table};
+use super::{
+    requests::find,
+    turn::{Declined, Turn},
+};
+use crate::{Fault, table::Table};
 
 #[derive(Default)]
 pub struct Exceptions {
-    table: Table<PaymentException>,
+    pub table: Table<PaymentException>,
 }
 
 impl Exceptions {
-    /// A transfer that is mined again reopens its exception.
-    pub fn open(&mut self, kind: ExceptionKind, transfer: &Transfer, turn: &mut Turn) -> Result<(), Fault> {
-        let id = id_for(transfer);
-        let (number, created_at) = match self.table.fetch(&id, turn.archive)? {
-            Some(earlier) => (earlier.number, earlier.created_at),
-            None => (turn.next(&transfer.tenant(), |counters| &mut counters.exceptions), turn.now),
-        };
-        let status = ExceptionStatus::Open;
-        self.table.put(PaymentException { id, number, kind, status, created_at, transfer: transfer.clone() });
-        Ok(())
+    pub fn find(&mut self, tenant: &Tenant, id: &str, turn: &Turn) -> Result<&PaymentException, Declined> {
+        find(&mut self.table, "exception", id, turn, |exception| exception.transfer.tenant() == *tenant)
     }
 
-    pub fn follow(&mut self, transfer: &Transfer, turn: &mut Turn) -> Result<(), Fault> {
-        let id = id_for(transfer);
-        self.table.fetch(&id, turn.archive)?;
-        let exception = self.table.edit(&id);
-        exception.transfer = transfer.clone();
-        if transfer.status == TransferStatus::Reverted {
-            exception.status = ExceptionStatus::Reverted;
+    pub fn of(&mut self, transfer: TransferId, turn: &Turn) -> Result<Option<&PaymentException>, Fault> {
+        self.table.fetch(&ExceptionId::for_transfer(transfer), turn.archive)
+    }
+
+    /// A transfer that is mined again reopens its exception, and keeps its resolution.
+    pub fn open(&mut self, kind: ExceptionKind, transfer: &Transfer, turn: &mut Turn) -> Result<(), Fault> {
+        let (number, created_at, resolution) = match self.of(transfer.id, turn)? {
+            Some(earlier) => (earlier.number, earlier.created_at, earlier.resolution.clone()),
+            None => (turn.next(&transfer.tenant(), |counters| &mut counters.exceptions), turn.now, None),
+        };
+        let (id, status) = (ExceptionId::for_transfer(transfer.id), ExceptionStatus::Open);
+        self.table.put(PaymentException {
+            id,
+            number,
+            kind,
+            status,
+            created_at,
+            transfer: transfer.clone(),
+            resolution,
+        });
+        self.update(transfer.id, Some(EventType::ExceptionOpened), turn, |_| {})
+    }
+
+    /// Returns whether the transfer is accepted as an order's payment.
+    pub fn follow(&mut self, transfer: &Transfer, turn: &mut Turn) -> Result<bool, Fault> {
+        let exception = self.of(transfer.id, turn)?.expect("a transfer with this outcome has an exception");
+        let is_accepted = is_resolved_as(exception, ResolutionKind::Accept);
+        let event = match transfer.status {
+            status if status == exception.transfer.status => None,
+            TransferStatus::Finalized => Some(EventType::ExceptionFinalized),
+            TransferStatus::Reverted => Some(EventType::ExceptionReverted),
+            TransferStatus::Detected | TransferStatus::Confirmed => None,
+        };
+        self.update(transfer.id, event, turn, |exception| exception.transfer = transfer.clone())?;
+        Ok(is_accepted)
+    }
+
+    pub fn resolve(&mut self, transfer: &Transfer, resolution: Resolution, turn: &mut Turn) -> Result<(), Fault> {
+        self.update(transfer.id, Some(EventType::ExceptionResolved), turn, |exception| {
+            (exception.transfer, exception.resolution) = (transfer.clone(), Some(resolution));
+        })
+    }
+
+    /// Its acceptance came to nothing, so it needs an operator again.
+    pub fn reopen(&mut self, transfer: TransferId, kind: Option<ExceptionKind>, turn: &mut Turn) -> Result<(), Fault> {
+        self.update(transfer, Some(EventType::ExceptionOpened), turn, |exception| {
+            (exception.kind, exception.resolution) = (kind.unwrap_or(exception.kind), None);
+        })
+    }
+
+    fn update(
+        &mut self,
+        transfer: TransferId,
+        event: Option<EventType>,
+        turn: &mut Turn,
+        change: impl FnOnce(&mut PaymentException),
+    ) -> Result<(), Fault> {
+        self.of(transfer, turn)?;
+        let exception = self.table.edit(&ExceptionId::for_transfer(transfer));
+        change(exception);
+        exception.status = match (exception.transfer.status, &exception.resolution) {
+            (TransferStatus::Reverted, _) => ExceptionStatus::Reverted,
+            (_, Some(_)) => ExceptionStatus::Resolved,
+            (_, None) => ExceptionStatus::Open,
+        };
+        if let Some(kind) = event {
+            let (tenant, order) = (exception.transfer.tenant(), exception.transfer.payment_order_id);
+            turn.emit(&tenant, kind, order, |event| event.exception = Some(Box::new(exception.clone())));
         }
         Ok(())
     }
-
-    pub fn flush(&mut self, out: &mut Batch) {
-        self.table.flush(out, Flush::All);
-    }
 }
 
-fn id_for(transfer: &Transfer) -> ExceptionId {
-    ExceptionId::of(&[&transfer.id.0])
+pub fn is_resolved_as(exception: &PaymentException, kind: ResolutionKind) -> bool {
+    exception.resolution.as_ref().is_some_and(|resolution| resolution.kind == kind)
+}
+
+/// Whether a decision was taken that money may have moved on. A ticket is only a note.
+pub fn is_settled(exception: &PaymentException) -> bool {
+    exception.resolution.is_some() && !is_resolved_as(exception, ResolutionKind::Ticket)
 }

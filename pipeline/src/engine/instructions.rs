@@ -113,12 +113,18 @@ impl Instructions {
         chain: &Name,
         contract: Address,
     ) -> Option<Account> {
-        self.addresses.pick(tenant, chain, mode, |account| self.holds.have_room(account, amount, chain, contract))
+        self.addresses.pick(tenant, chain, mode, Some((amount, contract)), |account| {
+            self.holds.have_room(account, amount, chain, contract)
+        })
     }
 
     pub fn is_open(&self, order: &Order, place: &PaymentInstruction) -> bool {
         let hold = self.exact(self.account(order, place), order.amount, &place.chain, place.contract);
         hold.is_some_and(|hold| hold.is_open && hold.order == order.id)
+    }
+
+    pub fn any_open(&self, order: &Order) -> bool {
+        order.instructions.iter().any(|place| self.is_open(order, place))
     }
 
     pub fn open(&mut self, order: &Order) {
@@ -142,7 +148,7 @@ impl Instructions {
             let hold = self.holds.by_key.get_mut(&key).filter(|hold| hold.is_open && hold.order == order.id);
             let Some(hold) = hold else { continue };
             hold.is_open = false;
-            self.addresses.vacate(account, &place.chain);
+            self.addresses.change(account, &place.chain, |listing| listing.open_instructions -= 1);
             self.releases.entry(place.chain.clone()).or_default().push(Reverse((until, key)));
             turn.out.put(&row(order, place, Some(until)));
         }
@@ -156,6 +162,7 @@ impl Instructions {
         {
             releases.pop();
             self.holds.by_key.remove(&key);
+            self.addresses.note_change(key.account);
             let Tenant { org, env } = self.addresses.tenant(key.account).clone();
             let (contract, address) = (self.holds.rails[key.rail as usize].1, self.addresses.address(key.account));
             turn.out.delete::<Instruction>(&(org, env, chain.clone(), contract, address, key.amount));
@@ -173,7 +180,7 @@ impl Instructions {
     fn insert(&mut self, account: Account, row: &Instruction) -> Option<Hold> {
         let key = self.holds.key(account, row.amount, &row.chain, row.contract);
         match row.quarantined_until {
-            None => self.addresses.occupy(account, &row.chain),
+            None => self.addresses.change(account, &row.chain, |listing| listing.open_instructions += 1),
             Some(until) => self.releases.entry(row.chain.clone()).or_default().push(Reverse((until, key))),
         }
         let is_open = row.quarantined_until.is_none();

@@ -2,25 +2,32 @@
 
 mod addresses;
 mod blocks;
+mod checkouts;
 mod commands;
 mod confirmation;
 mod exceptions;
 mod instructions;
 mod matcher;
 mod orders;
+mod pools;
 mod recovery;
+mod refunds;
+mod requests;
+mod resolve;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    ChainProgress, ChainRecord, Counters, Event, EvmLog, Instruction, ManagedAddress, Name, Order, PaymentException,
-    Record, RequestKey, Row, Topic, Transfer,
+    Amount, ChainProgress, ChainRecord, Counters, Event, EvmLog, Instruction, ManagedAddress, Name, Order,
+    PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally, RequestKey, Row, Topic, Transfer,
 };
 
+pub(crate) use self::commands::reply;
 use self::{
-    confirmation::Confirmation, exceptions::Exceptions, instructions::Instructions, orders::Orders, turn::Turn,
+    confirmation::Confirmation, exceptions::Exceptions, instructions::Instructions, orders::Orders, refunds::Refunds,
+    turn::Turn,
 };
 use crate::{
     Batch, Fault,
@@ -34,6 +41,20 @@ use crate::{
 pub struct Settings {
     pub chains: Vec<Chain>,
     pub timing: Timing,
+    pub auto: Auto,
+}
+
+/// `auto` adds a multiple of `step` that is below `limit`.
+#[derive(Clone, Copy, Debug)]
+pub struct Auto {
+    pub step: Amount,
+    pub limit: Amount,
+}
+
+impl Default for Auto {
+    fn default() -> Self {
+        Self { step: Amount::from_base_units(1, 6), limit: Amount::CENT }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +92,10 @@ struct Stages {
     instructions: Instructions,
     confirmation: Confirmation,
     exceptions: Exceptions,
+    refunds: Refunds,
+    links: Table<PaymentLink>,
+    policies: Table<Policy>,
+    pool_states: Table<PoolState>,
     /// Per chain, the logs of a block whose header is still to come.
     unsealed: HashMap<Name, Vec<EvmLog>>,
 }
@@ -82,6 +107,10 @@ impl Engine {
             instructions: Instructions::default(),
             confirmation: Confirmation::new(&settings.chains),
             exceptions: Exceptions::default(),
+            refunds: Refunds::default(),
+            links: Table::default(),
+            policies: Table::default(),
+            pool_states: Table::default(),
             unsealed: HashMap::default(),
             settings,
         };
@@ -97,6 +126,8 @@ impl Stage for Engine {
         Topic::Orders,
         Topic::Transfers,
         Topic::Exceptions,
+        Topic::Refunds,
+        Topic::Links,
         Topic::EngineState,
     ];
 
@@ -113,14 +144,16 @@ impl Stage for Engine {
         } else if Transfer::is(row) {
             Transfer::decode(row)?.is_open()
         } else {
-            !(PaymentException::is(row) || RequestKey::is(row))
+            ![PaymentException::is, RequestKey::is, Refund::is, RefundTally::is, PaymentLink::is]
+                .iter()
+                .any(|is| is(row))
         })
     }
 
     fn restore(&mut self, row: &[u8]) -> Result<(), Fault> {
         let stages = &mut self.stages;
         if ManagedAddress::is(row) {
-            stages.instructions.addresses.restore(&ManagedAddress::decode(row)?);
+            stages.instructions.addresses.insert(&ManagedAddress::decode(row)?);
         } else if Instruction::is(row) {
             stages.instructions.restore(&Instruction::decode(row)?)?;
         } else if Order::is(row) {
@@ -129,6 +162,10 @@ impl Stage for Engine {
             stages.confirmation.transfers.restore(Transfer::decode(row)?);
         } else if ChainProgress::is(row) {
             stages.confirmation.restore(ChainProgress::decode(row)?);
+        } else if Policy::is(row) {
+            stages.policies.restore(Policy::decode(row)?);
+        } else if PoolState::is(row) {
+            stages.pool_states.restore(PoolState::decode(row)?);
         } else {
             self.counters.restore(Counters::decode(row)?);
         }
@@ -161,13 +198,19 @@ impl Stage for Engine {
     fn flush(&mut self, out: &mut Batch, flush: Flush) {
         self.stages.orders.flush(&self.stages.instructions, out, flush);
         self.stages.confirmation.flush(out, flush);
-        self.stages.exceptions.flush(out);
+        self.stages.exceptions.table.flush(out, flush);
+        self.stages.refunds.flush(out);
+        self.stages.links.flush(out, flush);
+        self.stages.policies.flush(out, flush);
+        self.stages.pool_states.flush(out, flush);
         self.counters.flush(out, flush);
     }
 
     fn save(&mut self, out: &mut Batch) {
         self.stages.orders.table.save(out);
         self.stages.confirmation.transfers.save(out);
+        self.stages.policies.save(out);
+        self.stages.pool_states.save(out);
         self.counters.save(out);
     }
 }

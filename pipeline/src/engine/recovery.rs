@@ -16,7 +16,12 @@ impl Stages {
             (Some(_), _) => {
                 let order = orders.edit_announced(&id);
                 (order.status, order.version) = (change.to_status, change.version);
-                order.timeline.push(Step { status: change.to_status, reason: change.reason, at: event.at });
+                order.timeline.push(Step {
+                    status: change.to_status,
+                    reason: change.reason,
+                    at: event.at,
+                    sequence: event.sequence,
+                });
                 point_at(order, event.transfer.as_deref());
             }
             (None, Some(order)) if Table::<Order>::archived(&id, archive)?.is_none() => {

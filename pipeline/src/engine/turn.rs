@@ -1,4 +1,6 @@
-use stablepipe_schemas::{Counters, Refusal, Tenant, Timestamp};
+use stablepipe_schemas::{
+    Address, Counters, Event, EventId, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId,
+};
 
 use crate::{
     Batch, Fault,
@@ -13,12 +15,14 @@ pub struct Turn<'a> {
     pub now: Timestamp,
     /// How many events about orders it has caused so far.
     pub events: usize,
+    /// The transfer that the last of them told of.
+    pub announced: Option<TransferId>,
     counters: &'a mut Table<Counters>,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(Context { archive, out, now }: Context<'a>, counters: &'a mut Table<Counters>) -> Self {
-        Self { archive, out, now, events: 0, counters }
+        Self { archive, out, now, events: 0, announced: None, counters }
     }
 
     pub fn counters(&self, tenant: &Tenant) -> Counters {
@@ -27,18 +31,51 @@ impl<'a> Turn<'a> {
 
     /// Takes the next number from one of the tenant's counters.
     pub fn next(&mut self, tenant: &Tenant, counter: fn(&mut Counters) -> &mut i64) -> i64 {
-        if self.counters.held(tenant).is_none() {
-            self.counters.put(Counters::new(tenant));
-        }
-        let next = counter(self.counters.edit(tenant));
+        let next = counter(self.counters.edit_or_put(tenant, || Counters::new(tenant)));
         *next += 1;
         *next - 1
+    }
+
+    /// Sends an event, which `fill` completes.
+    pub fn emit<'e>(
+        &mut self,
+        tenant: &Tenant,
+        kind: EventType,
+        order: Option<OrderId>,
+        fill: impl FnOnce(&mut Event<'e>),
+    ) {
+        let sequence = self.next(tenant, |counters| &mut counters.events);
+        // The time keeps ids apart when a merchant starts again on a fresh installation.
+        let name =
+            [tenant.org.as_bytes(), tenant.env.as_str().as_bytes(), &sequence.to_be_bytes(), &self.now.0.to_be_bytes()];
+        let mut event = Event {
+            id: EventId::of(&name),
+            org: tenant.org.clone(),
+            env: tenant.env,
+            sequence,
+            kind,
+            at: self.now,
+            payment_order_id: order,
+            change: None,
+            order: None,
+            transfer: None,
+            exception: None,
+            refund: None,
+            pool: None,
+        };
+        fill(&mut event);
+        match order {
+            Some(order) => order.with_text(|key| self.out.send(Topic::Events, key, &event)),
+            None => self.out.send(Topic::Events, &tenant.to_string(), &event),
+        }
     }
 }
 
 /// Why a request was not carried out.
 pub enum Declined {
     Refused(Refusal),
+    /// It names an address that the tenant does not have.
+    Unclaimed(Address),
     Fault(Fault),
 }
 
@@ -48,6 +85,9 @@ impl Declined {
         match result {
             Ok(value) => Ok(Ok(value)),
             Err(Self::Refused(refusal)) => Ok(Err(refusal)),
+            Err(Self::Unclaimed(address)) => {
+                Ok(Err(Refusal::invalid("address", format_args!("import {address} first"))))
+            }
             Err(Self::Fault(fault)) => Err(fault),
         }
     }

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use stablepipe_schemas::{
-    Action, Answer, Answered, CancelOrder, Command, CreateOrder, Env, GetCounters, Order, Record, Refusal, Reply,
-    Request, Tenant, Topic,
+    Action, Answer, CancelOrder, Command, CreateOrder, Env, Order, Record, Refusal, Reply, Request, Tenant, Topic,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -121,24 +121,33 @@ impl Client {
         }
     }
 
-    pub async fn request(&self, tenant: &Tenant, action: Action) -> Result<Answered, Fault> {
-        let topic =
-            if let Action::ImportAddresses(_) = action { Topic::ControlRequests } else { Topic::EngineRequests };
-        self.request_at(Partition::new(topic, tenant.shard(self.shards)), tenant, action).await
+    /// `T` is what the engine answers to this action.
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        tenant: &Tenant,
+        action: Action,
+    ) -> Result<Result<T, Refusal>, Fault> {
+        let claims = matches!(action, Action::ImportAddresses(_) | Action::DeriveAddresses { .. });
+        let topic = if claims { Topic::ControlRequests } else { Topic::EngineRequests };
+        let answer = self.request_at(Partition::new(topic, tenant.shard(self.shards)), tenant, action).await?;
+        answer.open().map_err(|error| Fault::Halt(format!("the engine's answer does not fit the request: {error}")))
     }
 
     /// Returns when every shard has answered.
     pub async fn ping(&self) -> Result<(), Fault> {
         let nobody = Tenant { org: Default::default(), env: Env::Sandbox };
-        let ping = |shard| {
-            self.request_at(Partition::new(Topic::EngineRequests, shard), &nobody, Action::GetCounters(GetCounters {}))
-        };
+        let ping = |shard| self.request_at(Partition::new(Topic::EngineRequests, shard), &nobody, Action::GetCounters);
         futures_util::future::try_join_all((0..self.shards).map(ping)).await.map(drop)
     }
 
-    async fn request_at(&self, partition: Partition, tenant: &Tenant, action: Action) -> Result<Answered, Fault> {
-        let request = |request_id| Request { request_id, org: tenant.org.clone(), env: tenant.env, action };
-        self.ask(partition, tenant, request).await.map(|answer: Answer| answer.outcome)
+    async fn request_at(&self, partition: Partition, tenant: &Tenant, action: Action) -> Result<Answer, Fault> {
+        self.ask(partition, tenant, |request_id| Request {
+            request_id,
+            org: tenant.org.clone(),
+            env: tenant.env,
+            action,
+        })
+        .await
     }
 
     async fn ask<Q: Record, A: Record>(

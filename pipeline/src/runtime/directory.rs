@@ -1,10 +1,10 @@
 //! Every process's copy of the small tables: API keys, webhook endpoints and facts about the installation.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use stablepipe_schemas::{ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Record, Tenant, Topic};
+use stablepipe_schemas::{ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Org, Record, Topic};
 use tokio::sync::watch;
 
 use super::{Supervisor, supervisor::TICK};
@@ -32,7 +32,8 @@ struct Tail {
 struct Tables {
     deployment: Option<Deployment>,
     enrolments: HashMap<Name, ChainEnrolment>,
-    tenants_by_digest: HashMap<String, Tenant>,
+    keys_by_digest: HashMap<String, Arc<ApiKey>>,
+    orgs: BTreeMap<Name, Org>,
     endpoints: HashMap<EndpointId, Arc<Endpoint>>,
 }
 
@@ -50,6 +51,12 @@ impl Entry for Deployment {
 impl Entry for ChainEnrolment {
     fn key(&self) -> String {
         format!("chain/{}", self.chain)
+    }
+}
+
+impl Entry for Org {
+    fn key(&self) -> String {
+        format!("org/{}", self.org)
     }
 }
 
@@ -128,7 +135,10 @@ impl Directory {
             let (record, mut tables) = (&message.value, self.tables.write());
             if ApiKey::is(record) {
                 let key = ApiKey::decode(record)?;
-                tables.tenants_by_digest.insert(key.digest.clone(), key.tenant());
+                tables.keys_by_digest.insert(key.digest.clone(), Arc::new(key));
+            } else if Org::is(record) {
+                let org = Org::decode(record)?;
+                tables.orgs.insert(org.org.clone(), org);
             } else if Endpoint::is(record) {
                 let endpoint = Endpoint::decode(record)?;
                 tables.endpoints.insert(endpoint.id, Arc::new(endpoint));
@@ -152,8 +162,20 @@ impl Directory {
         self.tables.read().enrolments.get(chain).cloned()
     }
 
-    pub fn tenant_of_key(&self, digest: &str) -> Option<Tenant> {
-        self.tables.read().tenants_by_digest.get(digest).cloned()
+    pub fn key(&self, digest: &str) -> Option<Arc<ApiKey>> {
+        self.tables.read().keys_by_digest.get(digest).cloned()
+    }
+
+    pub fn keys(&self) -> Vec<Arc<ApiKey>> {
+        self.tables.read().keys_by_digest.values().cloned().collect()
+    }
+
+    pub fn org(&self, name: &str) -> Option<Org> {
+        self.tables.read().orgs.get(name).cloned()
+    }
+
+    pub fn orgs(&self) -> Vec<Org> {
+        self.tables.read().orgs.values().cloned().collect()
     }
 
     pub fn endpoints(&self) -> Vec<Arc<Endpoint>> {

@@ -1,18 +1,18 @@
 //! Copies topics into the store. Versions are offsets, so a replay or a stale process changes nothing.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stablepipe_schemas::{Order, PaymentException, Retention, Tenant, Topic};
+use stablepipe_schemas::{Order, PaymentException, PaymentLink, Refund, Retention, Tenant, Topic, Transfer};
 
 use super::{
     Job, Listed, Supervisor,
-    listing::{Label, write_labels},
+    listing::{Label, owner, write_labels},
     supervisor::TICK,
 };
 use crate::{
@@ -37,18 +37,26 @@ pub(super) struct Place {
     pub tenant: Tenant,
     pub number: i64,
     pub label: Option<Label>,
+    /// What it can be looked up by.
+    pub keys: Vec<String>,
 }
 
 pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Arc<dyn Store>) {
     fn listed<L: Listed>() -> Projection {
         let place = |record: &[u8]| {
             let row = L::decode(record)?;
-            Ok(Place { tenant: row.owner(), number: row.number(), label: Some(row.label()) })
+            Ok(Place { tenant: row.owner(), number: row.number(), label: Some(row.label()), keys: row.keys() })
         };
-        Projection { topic: L::TOPIC, table: L::TABLE, place }
+        Projection { topic: L::TOPIC, table: StoreTable::Records, place }
     }
     supervisor.share(log.clone(), GROUP, vec![Topic::Orders], move |partition, job| {
-        let projections = [listed::<Order>(), listed::<PaymentException>()];
+        let projections = [
+            listed::<Order>(),
+            listed::<Transfer>(),
+            listed::<PaymentException>(),
+            listed::<Refund>(),
+            listed::<PaymentLink>(),
+        ];
         project(&projections, GROUP, partition.index, &*log, &*store, job, |_, _| {})
     });
 }
@@ -90,7 +98,7 @@ pub(super) fn project(
             is_idle &= batch.is_empty();
             let writes = stream::iter(batch).map(async |(tenant, changes)| {
                 let last = *changes.rows.keys().next_back().expect("a tenant is in a batch for its rows");
-                changes.write(store, projection.table, &tenant).await?;
+                changes.write(store, projection.table, &owner(&projection.topic, &tenant)).await?;
                 written(&tenant, last);
                 Ok::<_, Fault>(())
             });
@@ -118,14 +126,26 @@ pub(super) fn project(
 struct Changes {
     rows: BTreeMap<i64, StoreRow>,
     labels: BTreeMap<i64, Label>,
+    numbers_by_key: HashMap<String, BTreeSet<i64>>,
     version: i64,
 }
 
 impl Changes {
     /// Rows go first, so that a list never counts a row that it cannot show.
-    async fn write(self, store: &dyn Store, table: StoreTable, tenant: &Tenant) -> Result<(), Fault> {
-        store.write(table, &tenant.to_string(), self.rows.into_values().collect()).await?;
-        write_labels(store, table, tenant, self.labels, self.version).await
+    async fn write(self, store: &dyn Store, table: StoreTable, owner: &str) -> Result<(), Fault> {
+        store.write(table, owner, self.rows.into_values().collect()).await?;
+        let entries = |numbers: BTreeSet<i64>| {
+            numbers.into_iter().map(|number| StoreRow { number, version: 1, body: Vec::new() }).collect()
+        };
+        let index: Vec<_> = self
+            .numbers_by_key
+            .into_iter()
+            .map(|(key, numbers)| (format!("{owner}/{key}"), entries(numbers)))
+            .collect();
+        if !index.is_empty() {
+            store.write_all(StoreTable::Index, index).await?;
+        }
+        write_labels(store, owner, self.labels, self.version).await
     }
 }
 
@@ -142,10 +162,11 @@ fn read_batch(
             break;
         };
         *next = message.offset + 1;
-        let Place { tenant, number, label } = (projection.place)(&message.value)?;
+        let Place { tenant, number, label, keys } = (projection.place)(&message.value)?;
         let changes = batch.entry(tenant).or_default();
         changes.version = *next;
         changes.rows.insert(number, StoreRow { number, version: *next, body: message.value });
+        keys.into_iter().for_each(|key| _ = changes.numbers_by_key.entry(key).or_default().insert(number));
         changes.labels.extend(label.map(|label| (number, label)));
     }
     Ok(batch)

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use futures_util::future::try_join;
-use stablepipe_schemas::{Attempt, Delivery, DeliveryStatus, Endpoint, Event, EventId, Record};
+use stablepipe_schemas::{Attempt, Delivery, DeliveryStatus, Endpoint, Event, EventId, Record, Topic};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Sink;
+use super::{Sink, listing::owner};
 use crate::{
     Fault,
     lane::Lane,
@@ -230,7 +230,7 @@ impl Ledger {
     /// Stops at the first event that is not in the store yet.
     async fn read(&self, sequences: Range<i64>) -> Result<Recorded, Fault> {
         let (store, tenant, endpoint) =
-            (&self.sink.store, self.endpoint.tenant().to_string(), self.endpoint.id.to_string());
+            (&self.sink.store, owner(&Topic::Events, &self.endpoint.tenant()), self.endpoint.id.to_string());
         let events = store.read(StoreTable::Events, &tenant, sequences.clone());
         let (events, deliveries) =
             try_join(events, store.read(StoreTable::Deliveries, &endpoint, sequences.clone())).await?;

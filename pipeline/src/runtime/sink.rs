@@ -5,16 +5,20 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use stablepipe_schemas::{Event, Record, Tenant, Topic};
+use stablepipe_schemas::{Delivery, Endpoint, EndpointId, Event, Order, Record, Tenant, Topic, TransferId};
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Directory, Supervisor,
+    listing::owner,
     projector::{Place, Projection, project},
     sender::send_all,
 };
-use crate::ports::{Courier, Log, Store, StoreTable};
+use crate::{
+    Fault,
+    ports::{Courier, Log, Store, StoreTable},
+};
 
 const GROUP: &str = "webhooks";
 
@@ -39,7 +43,7 @@ pub fn start_sink(supervisor: &mut Supervisor, log: Arc<dyn Log>, sink: Sink) {
 
         let place = |record: &[u8]| {
             let event = Event::decode(record)?;
-            Ok(Place { tenant: event.tenant(), number: event.sequence, label: None })
+            Ok(Place { tenant: event.tenant(), number: event.sequence, label: None, keys: Vec::new() })
         };
         let events = [Projection { topic: Topic::Events, table: StoreTable::Events, place }];
         let ring = |tenant: &Tenant, last: i64| {
@@ -67,4 +71,29 @@ async fn run_senders(sink: Arc<Sink>, is_ours: impl Fn(&Tenant) -> bool, bells: 
         }
     }
     senders.join_all().await;
+}
+
+/// Each of an order's events that told of a transfer, at each endpoint that is owed it, with the ledger's row if there is one.
+pub async fn deliveries_of(
+    store: &dyn Store,
+    order: &Order,
+    transfer: TransferId,
+    endpoints: &[Arc<Endpoint>],
+) -> Result<Vec<(EndpointId, Event<'static>, Option<Delivery>)>, Fault> {
+    let (owner, mut found) = (owner(&Topic::Events, &order.tenant()), Vec::new());
+    for step in &order.timeline {
+        let only = step.sequence..step.sequence + 1;
+        let Some(row) = store.read(StoreTable::Events, &owner, only.clone()).await?.pop() else { continue };
+        let event = Event::decode(&row.body)?;
+        for endpoint in endpoints {
+            if event.transfer.as_ref().is_some_and(|told| told.id == transfer)
+                && endpoint.wants(event.kind)
+                && endpoint.first_sequence <= event.sequence
+            {
+                let recorded = store.read(StoreTable::Deliveries, &endpoint.id.to_string(), only.clone()).await?.pop();
+                found.push((endpoint.id, event.clone(), recorded.map(|row| Delivery::decode(&row.body)).transpose()?));
+            }
+        }
+    }
+    Ok(found)
 }

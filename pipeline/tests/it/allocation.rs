@@ -79,13 +79,11 @@ fn auto_leaves_the_amount_alone_on_a_single_address() {
 }
 
 #[test]
-fn a_merchant_may_name_only_its_own_address() {
+fn a_merchant_may_name_an_address_that_is_free() {
     let mut shop = Shop::open();
-    shop.import("rival", BASE, AddressMode::Single, &[9]);
     let mut at = |number| shop.order_with("25", |wish| wish.address = Some(address(number).to_string()));
     assert_eq!(only_address(&at(2).unwrap()), address(2));
     assert_eq!(at(2).unwrap_err().code, RefusalCode::NoAvailableAddress);
-    assert_eq!(at(9).unwrap_err().code, RefusalCode::InvalidRequest);
     assert_eq!(["1", "2"].map(|amount| only_address(&shop.order(amount))), [1, 3].map(address));
 }
 
@@ -94,4 +92,39 @@ fn an_address_is_imported_once_per_chain() {
     let mut shop = Shop::open();
     assert_eq!(shop.import("acme", BASE, AddressMode::Single, &[3, 4, 4]), 1);
     assert_eq!(shop.import("acme", ETHEREUM, AddressMode::Single, &[3]), 1);
+}
+
+#[test]
+fn auto_keeps_open_amounts_from_differing_by_a_round_fee() {
+    let mut shop = Shop::empty(1);
+    shop.import("acme", BASE, AddressMode::Shared, &[1]);
+    shop.order("10.000002");
+    assert_eq!(shop.order_with("10.10", |wish| wish.amount_mode = "auto".into()).unwrap().amount, usd("10.100003"));
+}
+
+#[test]
+fn a_pool_that_ran_out_at_one_price_notices_each_way_of_getting_room() {
+    let mut shop = Shop::empty(1);
+    shop.import("acme", BASE, AddressMode::Single, &Vec::from_iter(1..=100));
+    let orders: Vec<_> = (0..100).map(|_| shop.order("9.99")).collect();
+    shop.pay(&orders[40]);
+    shop.mine(BASE, FINAL_DEPTH);
+    orders.iter().for_each(|order| drop(shop.cancel(order)));
+    let next = |shop: &mut Shop| shop.order_with("9.99", |_| {}).ok().map(|order| only_address(&order));
+    assert_eq!([next(&mut shop), next(&mut shop)], [None, None]);
+    shop.import("acme", BASE, AddressMode::Single, &[101]);
+    assert_eq!([next(&mut shop), next(&mut shop)], [Some(address(101)), None]);
+    shop.wait(minutes(61));
+    shop.mine_until_final();
+    assert_eq!([next(&mut shop), next(&mut shop)], [Some(address(41)), None]);
+}
+
+#[test]
+fn a_low_pool_is_announced_once_until_it_is_topped_up() {
+    let mut shop = Shop::empty(1);
+    shop.import("acme", BASE, AddressMode::Single, &Vec::from_iter(1..=8));
+    (0..5).for_each(|_| drop(shop.order("1")));
+    shop.import("acme", BASE, AddressMode::Single, &[9]);
+    shop.order("1");
+    assert_eq!(shop.events.iter().filter_map(|event| Some(event.pool.as_ref()?.available)).collect::<Vec<_>>(), [5, 3]);
 }

@@ -13,7 +13,7 @@ fn a_retry_gets_the_original_answer_however_late() {
         shop.wait(minutes(60));
         shop.restart();
         assert_eq!(shop.create(wish), Ok(order));
-        assert_eq!(shop.events.len(), 4);
+        assert_eq!(shop.events.iter().filter(|event| event.change.is_some()).count(), 4);
     }
 }
 
@@ -91,7 +91,7 @@ fn junk_is_refused_and_the_shard_goes_on() {
 }
 
 #[test]
-fn a_command_on_the_wrong_partition_is_passed_on_unchanged() {
+fn a_command_on_the_wrong_partition_is_passed_on_with_its_time() {
     let mut shop = Shop::empty(8);
     let home = tenant("acme").shard(8);
     assert_ne!(home, 0);
@@ -103,5 +103,27 @@ fn a_command_on_the_wrong_partition_is_passed_on_unchanged() {
         cancel: None,
     };
     shop.try_apply(Topic::Commands, command.encode()).unwrap();
-    assert_eq!(shop.sent, [(stablepipe_pipeline::ports::Partition::new(Topic::Commands, home), command.encode())]);
+    let (partition, forwarded) = shop.sent.pop().unwrap();
+    assert_eq!((partition.topic, partition.index), (Topic::EngineRequests, home));
+    assert_eq!(Request::decode(&forwarded).unwrap().action, Action::Forward { command, at: shop.now });
+}
+
+#[test]
+fn a_command_may_be_plain_json() {
+    let mut shop = Shop::open();
+    let mut send = |create: &str| {
+        let command = format!(
+            r#" {{"request_id": "j", "org": "acme", "env": "live", "create": {{"merchant_order_id": "m", {create}}}}}"#
+        );
+        shop.try_apply(Topic::Commands, command.into_bytes()).unwrap();
+        Reply::decode(&shop.sent.pop().unwrap().1).unwrap()
+    };
+    let rest = r#""accepted_assets": [{"chain": "base", "asset": "USDC"}], "expires_at": "2027-01-01T01:05:00+01:00""#;
+    let refused = send(&format!(r#""amount": 5, {rest}"#));
+    assert!(refused.request_id == "j" && refused.refusal.unwrap().message.contains("create.amount"));
+    let order = send(&format!(r#""amount": "5", "metadata": {{"n": 12345678901234567890123}}, {rest}"#)).order.unwrap();
+    assert_eq!(
+        (order.expires_at.to_string(), order.metadata.unwrap()),
+        ("2027-01-01T00:05:00.000Z".into(), r#"{"n": 12345678901234567890123}"#.into())
+    );
 }

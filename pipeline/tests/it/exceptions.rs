@@ -2,10 +2,6 @@ use stablepipe_schemas::{ExceptionKind::*, *};
 
 use crate::shop::*;
 
-fn usd(text: &str) -> Amount {
-    text.parse().unwrap()
-}
-
 #[test]
 fn each_mistake_has_its_kind() {
     type Mistake = fn(&mut Payment);
@@ -67,6 +63,7 @@ fn dust_and_internal_moves_are_recorded_but_open_nothing() {
     shop.pay_with(&order, |payment| (payment.from, payment.amount) = (address(9), usd("0.01")));
     shop.pay_with(&order, |payment| payment.from = address(2));
     let mut transfers = shop.all::<Transfer>();
+    transfers.retain(|transfer| transfer.outcome != Outcome::Outflow);
     transfers.sort_by_key(|transfer| transfer.block_number);
     let outcomes: Vec<_> = transfers.iter().map(|transfer| transfer.outcome).collect();
     assert_eq!(outcomes, [Outcome::Dust, Outcome::Dust, Outcome::Internal, Outcome::Exception, Outcome::Payment]);

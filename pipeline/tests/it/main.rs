@@ -8,4 +8,7 @@ mod follower;
 mod lane;
 mod payments;
 mod promises;
+mod refunds;
+mod resolutions;
 mod shop;
+mod xpub;

@@ -70,7 +70,10 @@ fn a_transfer_that_is_mined_three_times_pays_once_with_new_event_ids() {
 
     let history = [Created, Detected, Reverted, Detected, Confirmed, Reverted, Detected, Confirmed, Finalized];
     assert_eq!(shop.history(&order), history);
-    assert_eq!(shop.events.iter().map(|event| event.id).collect::<BTreeSet<_>>().len(), history.len());
+    assert_eq!(
+        shop.events.iter().filter(|event| event.change.is_some()).map(|event| event.id).collect::<BTreeSet<_>>().len(),
+        history.len()
+    );
     let [transfer] = &shop.all::<Transfer>()[..] else { panic!("the id changed with the log index") };
     assert_eq!((transfer.sighting, transfer.log_index), (3, 1));
 }

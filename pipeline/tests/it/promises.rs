@@ -20,6 +20,7 @@ fn play(seed: u64, is_disturbed: bool) -> Shop {
         shop.import("acme", chain, AddressMode::Shared, &[4]);
     }
     let (mut orders, mut lost) = (Vec::<Order>::new(), Vec::<Payment>::new());
+    let mut sent = Vec::<Payment>::new();
     for _ in 0..STEPS {
         let chain = *[BASE, ETHEREUM].choose(&mut random).unwrap();
         let recent = orders[orders.len().saturating_sub(6)..].choose(&mut random).cloned();
@@ -41,6 +42,7 @@ fn play(seed: u64, is_disturbed: bool) -> Shop {
                     2 => payment.from = address(1),
                     _ => {}
                 }
+                sent.push(payment.clone());
                 shop.mine_with(&payment.chain.clone(), vec![payment; 1 + usize::from(random.random_ratio(1, 8))]);
             }
             (45..50, Some(order)) => drop(shop.cancel(&order)),
@@ -50,6 +52,13 @@ fn play(seed: u64, is_disturbed: bool) -> Shop {
                 shop.mine_with(chain, again);
             }
             (70..75, _) => shop.wait(Duration::from_secs(*[60, 400, 4000, 90_000].choose(&mut random).unwrap())),
+            (75..85, _) if !sent.is_empty() => {
+                let payments: Vec<_> = sent[sent.len().saturating_sub(4)..].choose_multiple(&mut random, 2).collect();
+                let resolution = *[ResolutionKind::Accept, ResolutionKind::Accept, ResolutionKind::Credit]
+                    .choose(&mut random)
+                    .unwrap();
+                drop(shop.resolve(resolution, &payments[..random.random_range(1..=payments.len())]));
+            }
             _ => shop.mine(chain, random.random_range(1..6)),
         }
         if is_disturbed {
@@ -73,6 +82,8 @@ fn check(shop: &Shop) {
     let (settled, rest): (Vec<_>, Vec<_>) = transfers.iter().partition(|it| it.status == TransferStatus::Finalized);
     assert!(rest.iter().all(|transfer| transfer.status == TransferStatus::Reverted));
 
+    let settled: Vec<_> = settled.into_iter().filter(|it| it.outcome != Outcome::Outflow).collect();
+
     // No lost money: the final transfers are exactly those in the chains.
     let mined = shop.networks.values().flat_map(|network| &network.blocks).flat_map(|(block, payments)| {
         payments
@@ -88,7 +99,7 @@ fn check(shop: &Shop) {
     assert_eq!(recorded, Vec::from_iter(mined.collect::<BTreeSet<_>>()));
     let ids = |outcome| settled.iter().filter(|it| it.outcome == outcome).map(|it| it.id).collect::<BTreeSet<_>>();
     let exceptions = shop.all::<PaymentException>();
-    let open = exceptions.iter().filter(|exception| exception.status == ExceptionStatus::Open);
+    let open = exceptions.iter().filter(|exception| exception.status != ExceptionStatus::Reverted);
     assert_eq!(open.map(|exception| exception.transfer.id).collect::<BTreeSet<_>>(), ids(Outcome::Exception));
 
     let mut payments = ids(Outcome::Payment);
@@ -107,10 +118,25 @@ fn check(shop: &Shop) {
                 && order.instructions.iter().any(places)
                 && (order.valid_from..=order.valid_until).contains(&it.block_time)
         };
-        let mut fitting = settled.iter().filter(fits);
+        // An operator's decision on a transfer stands when it is mined again.
+        let is_undecided =
+            |it: &&&Transfer| !exceptions.iter().any(|known| known.transfer.id == it.id && known.resolution.is_some());
+        let mut fitting = settled.iter().filter(fits).filter(is_undecided);
         match order.status {
+            Status::Finalized if !order.accepted.is_empty() => {
+                let is_accepted =
+                    |it: &&PaymentException| it.resolution.as_ref().is_some_and(|it| it.kind == ResolutionKind::Accept);
+                let own =
+                    exceptions.iter().filter(is_accepted).filter(|it| it.transfer.payment_order_id == Some(order.id));
+                assert_eq!(
+                    own.map(|it| it.transfer.id).collect::<BTreeSet<_>>(),
+                    order.accepted.iter().copied().collect()
+                );
+                assert!(settled.iter().any(|it| Some(it.id) == order.transfer_id && it.outcome == Outcome::Exception));
+            }
             // No false payment, and each transfer pays once.
             Status::Finalized => assert!(fitting.any(|it| Some(it.id) == order.transfer_id && payments.remove(&it.id))),
+            Status::Expired if history.contains(&Status::Canceled) => {}
             // No timely payer is passed over. A transfer that was read before the order existed is not its payer's.
             Status::Expired => assert_eq!(fitting.find(|it| it.block_time > order.created_at), None),
             status => assert_eq!(status, Status::Canceled),

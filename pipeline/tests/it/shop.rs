@@ -107,7 +107,7 @@ impl Shop {
             (chain.name.clone(), Network { chain: chain.clone(), blocks: Vec::new(), follower })
         };
         let networks = chains.iter().map(network).collect();
-        let settings = Arc::new(Settings { chains, timing: Timing::default() });
+        let settings = Arc::new(Settings { chains, timing: Timing::default(), auto: Default::default() });
         Self {
             now: "2027-01-01T00:00:00Z".parse().unwrap(),
             networks,
@@ -212,21 +212,39 @@ impl Shop {
         self.rows.0.values().filter(|(_, row)| R::is(row)).map(|(_, row)| R::decode(row).unwrap()).collect()
     }
 
-    pub fn request(&mut self, org: &str, action: Action) -> Answered {
+    pub fn request<T: serde::de::DeserializeOwned>(&mut self, org: &str, action: Action) -> Result<T, Refusal> {
+        self.tell(org, action);
+        Answer::decode(&self.sent.pop().unwrap().1).unwrap().open().unwrap()
+    }
+
+    pub fn tell(&mut self, org: &str, action: Action) {
         let request = Request { request_id: "r".into(), org: org.into(), env: Env::Live, action };
         self.try_apply(Topic::EngineRequests, request.encode()).unwrap();
-        Answer::decode(&self.sent.pop().unwrap().1).unwrap().outcome
     }
 
     pub fn import(&mut self, org: &str, chain: &str, mode: AddressMode, numbers: &[u8]) -> usize {
         let new = |number: &u8| NewAddress { chain: chain.into(), address: address(*number), label: None };
-        match self.request(
-            org,
-            Action::ImportAddresses(ImportAddresses { mode, addresses: numbers.iter().map(new).collect() }),
-        ) {
-            Answered::Imported(imported) => imported.addresses.len(),
-            other => panic!("{other:?}"),
-        }
+        let import = ImportAddresses { mode, addresses: numbers.iter().map(new).collect(), source: None };
+        self.request::<Vec<ManagedAddress>>(org, Action::ImportAddresses(import)).unwrap().len()
+    }
+
+    /// The exception of the payment's transfer.
+    pub fn exception_of(&self, payment: &Payment) -> Option<PaymentException> {
+        let tx_hash = format!("0x{:064x}", payment.tx);
+        self.all::<PaymentException>().into_iter().find(|exception| exception.transfer.tx_hash == tx_hash)
+    }
+
+    pub fn resolve(&mut self, resolution: ResolutionKind, payments: &[&Payment]) -> Result<PaymentException, Refusal> {
+        self.commit();
+        let mut with: Vec<_> = payments
+            .iter()
+            .map(|payment| self.exception_of(payment).map(|it| it.id.to_string()).unwrap_or_default())
+            .collect();
+        let first = with.remove(0);
+        self.request(
+            "acme",
+            Action::Resolve(first, Resolve { resolution, by: "ann".into(), note: None, payment_order_id: None, with }),
+        )
     }
 
     pub fn command(
@@ -392,4 +410,8 @@ pub fn log(chain: &Chain, payment: &Payment, log_index: i64) -> EvmLog {
         transaction_hash: word(&payment.tx.to_be_bytes()).into(),
         log_index,
     }
+}
+
+pub fn usd(text: &str) -> Amount {
+    text.parse().unwrap()
 }

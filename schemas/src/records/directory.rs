@@ -10,6 +10,7 @@ pub struct Deployment {
     pub format: i64,
     #[serde(with = "serde_bytes")]
     pub master_key_check: Vec<u8>,
+    pub schema_ids: Vec<u32>,
 }
 
 /// When a chain was first configured. No instruction on it is older.
@@ -34,6 +35,15 @@ pub struct ApiKey {
     pub env: Env,
     pub digest: String,
     pub created_at: Timestamp,
+    pub name: Option<String>,
+    pub read_only: bool,
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Org {
+    pub org: Name,
+    pub created_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -53,7 +63,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn wants(&self, kind: EventType) -> bool {
-        self.enabled_events.is_empty() || self.enabled_events.contains(&kind)
+        (self.enabled_events.is_empty() && !kind.is_opt_in()) || self.enabled_events.contains(&kind)
     }
 }
 

@@ -3,8 +3,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, Env, EventId, Name, Order, OrderId, Reason, Status, Timestamp, Transfer, tenant::has_tenant,
-    text::text_enum,
+    Amount, Env, EventId, Name, Order, OrderId, PaymentException, PoolLevel, Reason, Refund, Status, Timestamp,
+    Transfer, tenant::has_tenant, text::text_enum,
 };
 
 /// One fact for the merchant. It borrows while the engine writes it.
@@ -21,6 +21,9 @@ pub struct Event<'a> {
     pub change: Option<StatusChange<'a>>,
     pub order: Option<Cow<'a, Order>>,
     pub transfer: Option<Cow<'a, Transfer>>,
+    pub exception: Option<Box<PaymentException>>,
+    pub refund: Option<Box<Refund>>,
+    pub pool: Option<PoolLevel>,
 }
 
 has_tenant!(Event<'_>);
@@ -38,7 +41,7 @@ pub struct StatusChange<'a> {
 }
 
 text_enum! {
-    /// The types that an endpoint may subscribe to. Only those of `EventType::of` are sent.
+    /// The types that an endpoint may subscribe to.
     EventType {
         OrderCreated = "payment_order.created",
         OrderCanceled = "payment_order.canceled",
@@ -53,10 +56,19 @@ text_enum! {
         RefundFailed = "refund.failed",
         PoolLow = "address.pool.low",
         DeliveryFailed = "webhook.delivery.failed",
+        ExceptionOpened = "exception.opened",
+        ExceptionFinalized = "exception.finalized",
+        ExceptionReverted = "exception.reverted",
+        ExceptionResolved = "exception.resolved",
     }
 }
 
 impl EventType {
+    /// The StableOps SDKs fail on a type that they do not know, so ours go only to endpoints that name them.
+    pub fn is_opt_in(self) -> bool {
+        self >= Self::ExceptionOpened
+    }
+
     pub fn of(status: Status) -> Self {
         match status {
             Status::Created => Self::OrderCreated,

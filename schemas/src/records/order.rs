@@ -1,10 +1,13 @@
-//! Orders, the instructions that they give to payers, and the addresses that those name.
+//! Orders, and the instructions that they give to payers.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AddressId, Amount, Env, Name, OrderId, RequestDigest, Row, Timestamp, Topic, TransferId, codec::push_text,
-    tenant::has_tenant, text::text_enum,
+    Address, Amount, Checkout, Env, Name, OrderId, RequestDigest, Row, Timestamp, Topic, TransferId,
+    codec::{keyed_by_id, push_text},
+    tenant::has_tenant,
+    text::text_enum,
 };
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -30,35 +33,30 @@ pub struct Order {
     pub transfer_id: Option<TransferId>,
     pub paid_asset: Option<Name>,
     pub timeline: Vec<Step>,
+    pub accepted: Vec<TransferId>,
+    pub checkout: Option<Box<Checkout>>,
 }
 
 impl Order {
     /// The answer that the create request got, and that every retry of it gets.
     pub fn as_created(&self) -> Self {
         let timeline = self.timeline[..1].to_vec();
-        Self { status: Status::Created, version: 1, transfer_id: None, paid_asset: None, timeline, ..self.clone() }
-    }
-}
-
-impl Row for Order {
-    type Id = OrderId;
-    const TOPIC: Topic = Topic::Orders;
-
-    fn id(&self) -> OrderId {
-        self.id
-    }
-
-    fn write_key(id: &OrderId, key: &mut Vec<u8>) {
-        id.with_text(push_text(key));
-    }
-
-    fn is_open(&self) -> bool {
-        match self.status {
-            Status::Created | Status::Detected | Status::Confirmed | Status::Reverted => true,
-            Status::Finalized | Status::Expired | Status::Canceled => false,
+        Self {
+            status: Status::Created,
+            version: 1,
+            transfer_id: None,
+            paid_asset: None,
+            accepted: Vec::new(),
+            timeline,
+            ..self.clone()
         }
     }
 }
+
+keyed_by_id!(Order, OrderId, Orders, |order| match order.status {
+    Status::Created | Status::Detected | Status::Confirmed | Status::Reverted => true,
+    Status::Finalized | Status::Expired | Status::Canceled => false,
+});
 
 text_enum! {
     Status {
@@ -80,7 +78,9 @@ impl Status {
             Detected => matches!(next, Confirmed | Reverted),
             Confirmed => matches!(next, Finalized | Reverted),
             Reverted => matches!(next, Detected | Expired),
-            Finalized | Expired | Canceled => false,
+            // An operator can accept a transfer for it.
+            Expired | Canceled => next == Detected,
+            Finalized => false,
         }
     }
 }
@@ -94,6 +94,8 @@ text_enum! {
         ChainReorg = "chain_reorg",
         DeadlinePassed = "deadline_passed",
         ManualCancel = "manual_cancel",
+        Accepted = "accepted",
+        OperatorExpired = "operator_expired",
     }
 }
 
@@ -102,17 +104,22 @@ pub struct Step {
     pub status: Status,
     pub reason: Reason,
     pub at: Timestamp,
+    pub sequence: i64,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, JsonSchema)]
 pub struct AcceptedAsset {
+    #[schemars(with = "String")]
     pub chain: Name,
+    #[schemars(with = "String")]
     pub asset: Name,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, JsonSchema)]
 pub struct PaymentInstruction {
+    #[schemars(with = "String")]
     pub chain: Name,
+    #[schemars(with = "String")]
     pub asset: Name,
     pub contract: Address,
     pub address: Address,
@@ -157,39 +164,4 @@ impl Row for Instruction {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct ManagedAddress {
-    pub id: AddressId,
-    pub org: Name,
-    pub env: Env,
-    pub number: i64,
-    pub chain: Name,
-    pub address: Address,
-    pub label: Option<String>,
-    pub mode: AddressMode,
-    pub created_at: Timestamp,
-}
-
-impl Row for ManagedAddress {
-    type Id = AddressId;
-    const TOPIC: Topic = Topic::Addresses;
-
-    fn id(&self) -> AddressId {
-        self.id
-    }
-
-    fn write_key(id: &AddressId, key: &mut Vec<u8>) {
-        id.with_text(push_text(key));
-    }
-}
-
-text_enum! {
-    AddressMode {
-        /// Serves one open order at a time.
-        Single = "single",
-        /// Serves many, each with its own amount.
-        Shared = "shared",
-    }
-}
-
-has_tenant!(Order, Instruction, ManagedAddress);
+has_tenant!(Order, Instruction);

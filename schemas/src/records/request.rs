@@ -1,33 +1,106 @@
 //! Requests that only stablepipe itself makes. They have their own topics, so that ACLs can keep others out.
+//! The types that have a JSON schema are also the bodies of the API's routes.
 
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Address, AddressMode, Counters, Env, ManagedAddress, Name, Order, Refusal, tenant::has_tenant};
+use crate::{tenant::has_tenant, *};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Request {
     pub request_id: String,
     pub org: Name,
     pub env: Env,
+    #[serde(with = "as_json")]
     pub action: Action,
 }
 
 has_tenant!(Request);
 
+/// Ids stay text: one that is malformed is just as unknown as any other.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Action {
-    #[serde(rename = "stablepipe.ImportAddresses")]
+    /// Goes through control, which claims the addresses.
     ImportAddresses(ImportAddresses),
-    #[serde(rename = "stablepipe.GetOrder")]
-    GetOrder(GetOrder),
-    #[serde(rename = "stablepipe.GetCounters")]
-    GetCounters(GetCounters),
+    /// Control turns it into an import.
+    DeriveAddresses {
+        source: XpubSource,
+        count: u32,
+        is_refill: bool,
+    },
+    /// A command that was sent to another shard, with its own time.
+    Forward {
+        command: Command,
+        at: Timestamp,
+    },
+    /// A command that names a new address. It goes through control, which claims the address.
+    ClaimFor {
+        command: Command,
+        at: Timestamp,
+        address: Address,
+    },
+    UpdateAddress(String, AddressPatch),
+    ListAddresses {
+        chain: Option<Name>,
+        status: Option<AddressStatus>,
+        offset: usize,
+        limit: usize,
+    },
+    GetPools,
+    GetCounters,
+    GetProgress(Name),
+    GetOrder(String),
+    GetTransfer(String),
+    GetException(String),
+    GetRefund(String),
+    GetLink(String),
+    ExpireOrder(String),
+    Resolve(String, Resolve),
+    UpdatePolicy(PolicyPatch),
+    CreateRefund(RefundId, NewRefund),
+    SubmitRefund {
+        id: String,
+        tx_hash: String,
+    },
+    CancelRefund(String),
+    JudgeRefund(RefundId, RefundEvidence),
+    Rescan {
+        chain: Name,
+        block: BlockHeader,
+        movements: Vec<Movement>,
+    },
+    CreateCheckout(CreateOrder, Checkout),
+    CreateLink(LinkId, NewLink),
+    UpdateLink(String, LinkPatch),
+    OpenLink {
+        id: String,
+        idempotency_key: String,
+        payer: Option<Payer>,
+    },
+}
+
+/// The JSON of a `Result<T, Refusal>`, where the action says what `T` is.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Answer {
+    pub outcome: String,
+}
+
+impl Answer {
+    pub fn new(outcome: Result<&impl Serialize, Refusal>) -> Self {
+        Self { outcome: serde_json::to_string(&outcome).expect("answers have only string keys") }
+    }
+
+    pub fn open<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<Result<T, Refusal>> {
+        serde_json::from_str(&self.outcome)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct ImportAddresses {
     pub mode: AddressMode,
     pub addresses: Vec<NewAddress>,
+    /// Where they were derived from.
+    pub source: Option<XpubSource>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -37,32 +110,117 @@ pub struct NewAddress {
     pub label: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct GetOrder {
-    pub id: String,
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct AddressPatch {
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub label: Option<Option<String>>,
+    pub mode: Option<AddressMode>,
+    pub status: Option<AddressStatus>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct GetCounters {}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Answer {
-    pub outcome: Answered,
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Resolve {
+    pub resolution: ResolutionKind,
+    /// Who decided.
+    pub by: String,
+    pub note: Option<String>,
+    /// The order that an accepted transfer pays, if it is not the one that it is tied to.
+    pub payment_order_id: Option<String>,
+    /// Further exceptions to resolve in the same step.
+    #[serde(default)]
+    pub with: Vec<String>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub enum Answered {
-    #[serde(rename = "stablepipe.Refusal")]
-    Refusal(Refusal),
-    #[serde(rename = "stablepipe.Order")]
-    Order(Box<Order>),
-    #[serde(rename = "stablepipe.Imported")]
-    Imported(Imported),
-    #[serde(rename = "stablepipe.Counters")]
-    Counters(Counters),
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct PolicyPatch {
+    pub accept_late: Option<bool>,
+    pub accept_overpaid: Option<bool>,
 }
 
+/// It names an order or an exception.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct NewRefund {
+    pub payment_order_id: Option<String>,
+    pub exception_id: Option<String>,
+    pub amount: Amount,
+    pub destination_address: String,
+}
+
+/// What a node says of a refund's transaction.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Imported {
-    pub addresses: Vec<ManagedAddress>,
+pub enum RefundEvidence {
+    /// It is in a final block, with these transfers to the refund's destination.
+    Final {
+        block_number: i64,
+        movements: Vec<Movement>,
+    },
+    Failed,
+    NeverMined,
+}
+
+/// Tokens that moved in a successful transaction, on any chain.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Movement {
+    /// Its name on the recipient's side, if the recipient is of interest.
+    pub inflow_id: Option<TransferId>,
+    pub outflow_id: Option<TransferId>,
+    pub asset: Name,
+    pub contract: Address,
+    pub from: Address,
+    pub to: Address,
+    pub amount: Amount,
+    pub base_units: Name,
+    pub tx_hash: String,
+    pub log_index: i64,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct NewLink {
+    pub title: String,
+    pub amount: Amount,
+    pub accepted_assets: Vec<AcceptedAsset>,
+    pub description: Option<String>,
+    pub amount_mode: Option<AmountMode>,
+    pub settlement_asset: Option<String>,
+    pub success_url: Option<String>,
+    pub cancel_url: Option<String>,
+    pub walletconnect_project_id: Option<String>,
+    pub expires_in_minutes: Option<u16>,
+    pub payer_fields: Option<Vec<PayerField>>,
+}
+
+/// Null clears a field, and absence keeps it.
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct LinkPatch {
+    pub title: Option<String>,
+    pub status: Option<LinkStatus>,
+    pub expires_in_minutes: Option<u16>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub description: Option<Option<String>>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub success_url: Option<Option<String>>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub cancel_url: Option<Option<String>>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub payer_fields: Option<Option<Vec<PayerField>>>,
+}
+
+/// Tells a null from an absent field.
+fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// Only stablepipe reads these, so a new action needs no new Avro schema.
+mod as_json {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use super::Action;
+
+    pub fn serialize<S: Serializer>(action: &Action, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&serde_json::to_string(action).expect("actions have only string keys"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Action, D::Error> {
+        serde_json::from_str(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Env, Name, OrderId, RequestKeyId, Row, Tenant, Timestamp, Topic, codec::push_text, tenant::has_tenant,
+    Address, Env, Name, OrderId, RequestKeyId, Row, Tenant, Timestamp, Topic, codec::keyed_by_id, tenant::has_tenant,
 };
 
 /// The next number of each kind. Numbers have no gaps, so lists and deliveries can page by them.
@@ -18,9 +18,12 @@ pub struct Counters {
     pub addresses: i64,
     pub events: i64,
     pub request_keys: i64,
+    pub transfers: i64,
+    pub refunds: i64,
+    pub links: i64,
 }
 
-has_tenant!(Counters);
+has_tenant!(Counters, Policy);
 
 impl Counters {
     pub fn new(tenant: &Tenant) -> Self {
@@ -32,6 +35,9 @@ impl Counters {
             addresses: 0,
             events: 0,
             request_keys: 0,
+            transfers: 0,
+            refunds: 0,
+            links: 0,
         }
     }
 }
@@ -49,28 +55,35 @@ impl Row for Counters {
     }
 }
 
+/// What an org accepts without an operator. By default, nothing.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Policy {
+    pub org: Name,
+    pub env: Env,
+    pub accept_late: bool,
+    pub accept_overpaid: bool,
+}
+
+impl Row for Policy {
+    type Id = Tenant;
+    const TOPIC: Topic = Topic::EngineState;
+
+    fn id(&self) -> Tenant {
+        self.tenant()
+    }
+
+    fn write_key(tenant: &Tenant, key: &mut Vec<u8>) {
+        key.extend(format!("policy/{tenant}").bytes());
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct RequestKey {
     pub id: RequestKeyId,
     pub payment_order_id: OrderId,
 }
 
-impl Row for RequestKey {
-    type Id = RequestKeyId;
-    const TOPIC: Topic = Topic::EngineState;
-
-    fn id(&self) -> RequestKeyId {
-        self.id
-    }
-
-    fn write_key(id: &RequestKeyId, key: &mut Vec<u8>) {
-        id.with_text(push_text(key));
-    }
-
-    fn is_open(&self) -> bool {
-        false
-    }
-}
+keyed_by_id!(RequestKey, RequestKeyId, EngineState, |_| false);
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct BlockPoint {
@@ -86,6 +99,7 @@ pub struct ChainProgress {
     pub finalized: Option<BlockPoint>,
     pub recent_times: Vec<Timestamp>,
     pub heard_at: Timestamp,
+    pub first: Option<i64>,
 }
 
 impl Row for ChainProgress {

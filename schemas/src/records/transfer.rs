@@ -1,10 +1,10 @@
-//! Transfers to managed addresses, and the exceptions that some of them open.
+//! Transfers to and from managed addresses, and the exceptions that some of them open.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Amount, Env, ExceptionId, Name, OrderId, Row, Timestamp, Topic, TransferId, codec::push_text,
-    tenant::has_tenant, text::text_enum,
+    Address, Amount, Env, ExceptionId, Name, OrderId, Timestamp, TransferId, codec::keyed_by_id, tenant::has_tenant,
+    text::text_enum,
 };
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -29,26 +29,21 @@ pub struct Transfer {
     pub block_time: Timestamp,
     pub detected_at: Timestamp,
     pub sighting: i64,
+    pub number: i64,
 }
 
 has_tenant!(Transfer);
 
-impl Row for Transfer {
-    type Id = TransferId;
-    const TOPIC: Topic = Topic::Transfers;
-
-    fn id(&self) -> TransferId {
-        self.id
-    }
-
-    fn write_key(id: &TransferId, key: &mut Vec<u8>) {
-        id.with_text(push_text(key));
-    }
-
-    fn is_open(&self) -> bool {
-        matches!(self.status, TransferStatus::Detected | TransferStatus::Confirmed)
+impl Transfer {
+    pub fn managed_address(&self) -> Address {
+        if self.outcome == Outcome::Outflow { self.from_address } else { self.address }
     }
 }
+
+keyed_by_id!(Transfer, TransferId, Transfers, |transfer| matches!(
+    transfer.status,
+    TransferStatus::Detected | TransferStatus::Confirmed
+));
 
 text_enum! {
     /// Ordered from least to most certain.
@@ -57,7 +52,9 @@ text_enum! {
 
 text_enum! {
     /// Every transfer has exactly one.
-    Outcome { Payment = "payment", Exception = "exception", Dust = "dust", Internal = "internal" }
+    Outcome { Payment = "payment", Exception = "exception", Dust = "dust", Internal = "internal",
+ /// It left a managed address. A move between two of them is recorded on both sides.
+ Outflow = "outflow" }
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -68,24 +65,28 @@ pub struct PaymentException {
     pub status: ExceptionStatus,
     pub created_at: Timestamp,
     pub transfer: Transfer,
+    pub resolution: Option<Resolution>,
 }
 
-impl Row for PaymentException {
-    type Id = ExceptionId;
-    const TOPIC: Topic = Topic::Exceptions;
-
-    fn id(&self) -> ExceptionId {
-        self.id
-    }
-
-    fn write_key(id: &ExceptionId, key: &mut Vec<u8>) {
-        id.with_text(push_text(key));
-    }
-
-    fn is_open(&self) -> bool {
-        false
+impl ExceptionId {
+    pub fn for_transfer(transfer: TransferId) -> Self {
+        Self::of(&[&transfer.0])
     }
 }
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Resolution {
+    pub kind: ResolutionKind,
+    pub by: String,
+    pub note: Option<String>,
+    pub at: Timestamp,
+}
+
+text_enum! {
+    ResolutionKind { Accept = "accept", Refund = "refund", Credit = "credit", Ticket = "ticket" }
+}
+
+keyed_by_id!(PaymentException, ExceptionId, Exceptions, |_| false);
 
 text_enum! {
     ExceptionKind {
@@ -100,5 +101,5 @@ text_enum! {
 }
 
 text_enum! {
-    ExceptionStatus { Open = "open", Reverted = "reverted" }
+    ExceptionStatus { Open = "open", Resolved = "resolved", Reverted = "reverted" }
 }

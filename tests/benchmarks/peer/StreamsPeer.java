@@ -194,7 +194,10 @@ public class StreamsPeer {
       event.write(Status.CREATED.text);
       event.write(Status.CREATED.reason);
       out.writeLong(now);
+      out.writeLong(sequence - 1);
       out.writeArrayEnd();
+      out.writeArrayEnd(); // accepted
+      out.writeIndex(ABSENT); // checkout
       out.writeIndex(ABSENT); // transfer
       send(id);
     }
@@ -278,6 +281,7 @@ public class StreamsPeer {
         out.writeLong(blockTime);
         out.writeLong(now); // detected_at
         out.writeLong(1); // sighting
+        out.writeLong(sequence); // number
         state.endRun();
         save(id, state.copy());
         sendPayment(id, Status.DETECTED, head);
@@ -347,6 +351,7 @@ public class StreamsPeer {
     }
 
     void send(byte[] id) {
+      event.write(ZEROS, 0, 3); // no exception, refund or pool
       byte[] key = Arrays.copyOf(PO, PO.length + 2 * ID_SIZE);
       toHex(id, 0, ID_SIZE, key, PO.length);
       context().forward(new Record<>(key, event.copy(), context().currentSystemTimeMs()));

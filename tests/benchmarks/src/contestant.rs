@@ -65,13 +65,17 @@ impl<'a> Arena<'a> {
     pub fn log(&self) -> anyhow::Result<Box<dyn Log>> {
         let log: Box<dyn Log> = match self.contestant {
             Contestant::Embedded => Box::new(LocalLog::open(&LocalDisk::open(&self.directory.path().join("store"))?)?),
-            _ => Box::new(KafkaLog::connect(&KafkaConfig {
-                brokers: self.args.brokers.clone(),
-                topic_prefix: self.prefix.clone(),
-                partitions: Some(NonZeroU8::MIN),
-                replication_factor: None,
-                properties: Default::default(),
-            })?),
+            _ => Box::new(KafkaLog::connect(
+                &KafkaConfig {
+                    brokers: self.args.brokers.clone(),
+                    topic_prefix: self.prefix.clone(),
+                    partitions: Some(NonZeroU8::MIN),
+                    replication_factor: None,
+                    properties: Default::default(),
+                    schema_registry: None,
+                },
+                Default::default(),
+            )?),
         };
         log.create_topics(&[&Topic::FIXED[..], &Topic::of_chain(&CHAIN.into())].concat())?;
         Ok(log)

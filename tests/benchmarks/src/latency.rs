@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use stablepipe_pipeline::ports::{End, Log};
 use stablepipe_schemas::{Event, EventType, Record};
 
@@ -20,8 +21,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// The interval shares no rhythm with a peer that commits on a timer.
-    pub const QUIET: Self = Self { block_interval: Duration::from_millis(137), payments_per_block: 1, blocks: 240 };
+    pub const QUIET: Self = Self { block_interval: Duration::from_millis(100), payments_per_block: 1, blocks: 400 };
     /// A thousand payments a second.
     pub const BUSY: Self = Self { block_interval: Duration::from_millis(20), payments_per_block: 20, blocks: 2000 };
 }
@@ -49,12 +49,14 @@ pub fn run(args: &Args, contestant: Contestant, pace: Pace, percentile: usize) -
     Ok(delays[(delays.len() - 1) * percentile / 100].as_secs_f64() * 1e3)
 }
 
-/// Each order is made half an interval before the block that pays it. Returns when each payment's block was written.
+/// Each order is made about half an interval before the block that pays it. Returns when each payment's block was written.
 fn feed(log: &dyn Log, workload: &mut Workload, pace: Pace) -> anyhow::Result<Vec<Instant>> {
     // The watcher first reads past the warm-up.
     let mut due = Instant::now() + Duration::from_secs(2);
+    let mut random = StdRng::seed_from_u64(1);
     let mut next_beat = || {
-        due += pace.block_interval / 2;
+        // A steady beat can lock in with a peer that commits on a timer, for better or worse.
+        due += pace.block_interval.mul_f64(random.random_range(0.2..0.8));
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     };
     let mut mined_at = Vec::new();

@@ -1,4 +1,4 @@
-use stablepipe_schemas::{Order, Reason, Refusal, RefusalCode, Status, Tenant};
+use stablepipe_schemas::{Order, Reason, Refusal, Status, Tenant};
 
 use super::{Orders, advance};
 use crate::engine::{
@@ -14,17 +14,40 @@ impl Orders {
         instructions: &mut Instructions,
         turn: &mut Turn,
     ) -> Result<Order, Declined> {
+        self.end(tenant, id, (Status::Canceled, Reason::ManualCancel), instructions, turn)
+    }
+
+    /// For an order that a stalled chain holds open.
+    pub fn force_expiry(
+        &mut self,
+        tenant: &Tenant,
+        id: &str,
+        instructions: &mut Instructions,
+        turn: &mut Turn,
+    ) -> Result<Order, Declined> {
+        self.end(tenant, id, (Status::Expired, Reason::OperatorExpired), instructions, turn)
+    }
+
+    fn end(
+        &mut self,
+        tenant: &Tenant,
+        id: &str,
+        (end, reason): (Status, Reason),
+        instructions: &mut Instructions,
+        turn: &mut Turn,
+    ) -> Result<Order, Declined> {
         let &Order { id, status, .. } = self.find(tenant, id, turn)?;
-        if !status.may_become(Status::Canceled) {
-            let message = format!("only a created order can be canceled, and this one is {status}");
-            return Err(Refusal::new(RefusalCode::WrongStatus, message).into());
+        if !status.may_become(end) {
+            return Err(
+                Refusal::wrong_status(format!("only a created order can be {end}, and this one is {status}")).into()
+            );
         }
         let order = self.table.edit(&id);
         self.deadlines.disarm(order);
         // A payer may act on the instruction until its window ends, however short the quarantine is set.
         let until = (turn.now + self.settings.timing.quarantine).max(order.valid_until);
         instructions.close(order, |_| true, until, turn);
-        advance(order, Status::Canceled, Reason::ManualCancel, None, turn);
+        advance(order, end, reason, None, turn);
         Ok(order.clone())
     }
 }

@@ -1,6 +1,6 @@
 use stablepipe_schemas::{
-    CreateOrder, Order, OrderId, Reason, Refusal, RefusalCode, RequestDigest, RequestKey, RequestKeyId, Status, Step,
-    Tenant,
+    Checkout, CreateOrder, Order, OrderId, Reason, Refusal, RefusalCode, RequestDigest, RequestKey, RequestKeyId,
+    Status, Step, Tenant,
 };
 
 use super::{Orders, allocate::allocate, announce, validate::validate};
@@ -17,24 +17,25 @@ impl Orders {
         &mut self,
         tenant: &Tenant,
         request: &CreateOrder,
+        checkout: Option<Checkout>,
         is_stalled: impl Fn(&str) -> bool,
         instructions: &mut Instructions,
         turn: &mut Turn,
     ) -> Result<Order, Declined> {
-        let id = OrderId::of(&scoped(tenant, &request.merchant_order_id));
+        let id = OrderId::for_merchant(tenant, &request.merchant_order_id);
         let own_key = request.idempotency_key.as_deref().filter(|key| *key != request.merchant_order_id);
         let request_digest = digest(request);
 
         // Before validation, so that a retry after the deadline still gets its answer.
         let is_taken = self.table.fetch(&id, turn.archive)?.is_some();
         let key = own_key.unwrap_or(&request.merchant_order_id);
-        let namesake = if own_key.is_some() { Some(OrderId::of(&scoped(tenant, key))) } else { is_taken.then_some(id) };
+        let namesake =
+            if own_key.is_some() { Some(OrderId::for_merchant(tenant, key)) } else { is_taken.then_some(id) };
         let counters = turn.counters(tenant);
-        let stored_key = (counters.request_keys > 0).then(|| RequestKeyId::of(&scoped(tenant, key)));
+        let stored_key = (counters.request_keys > 0).then(|| RequestKeyId::of(&tenant.scope(key)));
         if let Some(original) = self.created_with(stored_key, namesake, turn)? {
-            if original.request_digest != request_digest {
-                let message = "idempotency key reused with different request body";
-                return Err(Refusal::new(RefusalCode::IdempotencyKeyReused, message).into());
+            if original.request_digest != request_digest || original.checkout.as_deref() != checkout.as_ref() {
+                return Err(Refusal::key_reused().into());
             }
             return Ok(original.as_created());
         }
@@ -43,7 +44,7 @@ impl Orders {
         }
 
         let wish = validate(tenant, request, &self.settings, turn.now)?;
-        let (amount, places) = allocate(tenant, &wish, counters.orders, is_stalled, instructions)?;
+        let (amount, places) = allocate(tenant, &wish, self.settings.auto, counters.orders, is_stalled, instructions)?;
         let timing = self.settings.timing;
         let order = Order {
             id,
@@ -66,11 +67,18 @@ impl Orders {
             valid_until: request.expires_at + timing.grace,
             transfer_id: None,
             paid_asset: None,
-            timeline: vec![Step { status: Status::Created, reason: Reason::OrderCreated, at: turn.now }],
+            timeline: vec![Step {
+                status: Status::Created,
+                reason: Reason::OrderCreated,
+                at: turn.now,
+                sequence: counters.events,
+            }],
+            accepted: Vec::new(),
+            checkout: checkout.map(Box::new),
         };
         if let Some(key) = own_key {
             turn.next(tenant, |counters| &mut counters.request_keys);
-            self.request_keys.put(RequestKey { id: RequestKeyId::of(&scoped(tenant, key)), payment_order_id: id });
+            self.request_keys.put(RequestKey { id: RequestKeyId::of(&tenant.scope(key)), payment_order_id: id });
         }
         instructions.open(&order);
         self.deadlines.arm(&order, |_| true);
@@ -96,10 +104,6 @@ impl Orders {
             (None, None) => Ok(None),
         }
     }
-}
-
-fn scoped<'a>(tenant: &'a Tenant, name: &'a str) -> [&'a [u8]; 3] {
-    [tenant.org.as_bytes(), tenant.env.as_str().as_bytes(), name.as_bytes()]
 }
 
 fn digest(request: &CreateOrder) -> RequestDigest {

@@ -25,7 +25,7 @@ impl Orders {
             let order = self.table.edit(&id);
             let until = turn.now.max(order.valid_until) + self.settings.timing.quarantine;
             instructions.close(order, |ending| ending == chain, until, turn);
-            if !order.instructions.iter().any(|place| instructions.is_open(order, place)) {
+            if !instructions.any_open(order) {
                 advance(order, Status::Expired, Reason::DeadlinePassed, None, turn);
             }
         }

@@ -11,15 +11,15 @@ use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    Event, EventId, EventType, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey, Status, StatusChange, Step,
-    Tenant, Topic, Transfer, TransferId,
+    EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer, TransferId,
 };
 
 use self::expire::Deadlines;
-pub use self::pay::point_at;
+pub use self::{pay::point_at, validate::validate};
 use super::{
     Settings,
     instructions::Instructions,
+    requests::find,
     turn::{Declined, Turn},
 };
 use crate::{Batch, stage::Flush, table::Table};
@@ -46,11 +46,8 @@ impl Orders {
         }
     }
 
-    /// Another tenant's order is as unknown as one that does not exist.
     pub fn find(&mut self, tenant: &Tenant, id: &str, turn: &Turn) -> Result<&Order, Declined> {
-        let unknown = || Refusal::new(RefusalCode::NotFound, "no payment order has this id");
-        let order = self.table.fetch(&id.parse().map_err(|_| unknown())?, turn.archive)?;
-        Ok(order.filter(|order| order.tenant() == *tenant).ok_or_else(unknown)?)
+        find(&mut self.table, "payment order", id, turn, |order| order.tenant() == *tenant)
     }
 
     /// An order's row and those of its instructions first appear together.
@@ -69,35 +66,27 @@ fn advance(order: &mut Order, status: Status, reason: Reason, cause: Cause, turn
     let from_status = std::mem::replace(&mut order.status, status);
     let at = order.timeline.last().map_or(turn.now, |step| step.at.max(turn.now));
     order.version += 1;
-    order.timeline.push(Step { status, reason, at });
+    order.timeline.push(Step { status, reason, at, sequence: turn.counters(&order.tenant()).events });
     announce(order, Some(from_status), cause, turn);
 }
 
 /// Emits the event for the last step of the order's timeline.
 fn announce(order: &Order, from_status: Option<Status>, cause: Cause, turn: &mut Turn) {
     let step = order.timeline.last().expect("an order starts with a step");
-    let event = Event {
-        // The creation time keeps ids apart when a merchant repeats an order on a fresh installation.
-        id: EventId::of(&[&order.id.0, &order.created_at.0.to_be_bytes(), &order.version.to_be_bytes()]),
-        org: order.org.clone(),
-        env: order.env,
-        sequence: turn.next(&order.tenant(), |counters| &mut counters.events),
-        kind: EventType::of(order.status),
-        at: step.at,
-        payment_order_id: Some(order.id),
-        change: Some(StatusChange {
-            merchant_order_id: Cow::Borrowed(&order.merchant_order_id),
-            version: order.version,
-            from_status,
-            to_status: order.status,
-            reason: step.reason,
-            amount: order.amount,
-            metadata: order.metadata.as_deref().map(Cow::Borrowed),
-            confirmations: cause.map(|(_, depth)| depth),
-        }),
-        order: from_status.is_none().then_some(Cow::Borrowed(order)),
-        transfer: cause.map(|(transfer, _)| Cow::Borrowed(transfer)),
+    let change = StatusChange {
+        merchant_order_id: Cow::Borrowed(&order.merchant_order_id),
+        version: order.version,
+        from_status,
+        to_status: order.status,
+        reason: step.reason,
+        amount: order.amount,
+        metadata: order.metadata.as_deref().map(Cow::Borrowed),
+        confirmations: cause.map(|(_, depth)| depth),
     };
-    turn.events += 1;
-    order.id.with_text(|key| turn.out.send(Topic::Events, key, &event));
+    (turn.events, turn.announced) = (turn.events + 1, cause.map(|(transfer, _)| transfer.id));
+    turn.emit(&order.tenant(), EventType::of(order.status), Some(order.id), |event| {
+        (event.at, event.change) = (step.at, Some(change));
+        event.order = from_status.is_none().then_some(Cow::Borrowed(order));
+        event.transfer = cause.map(|(transfer, _)| Cow::Borrowed(transfer));
+    });
 }

@@ -9,73 +9,82 @@ use crate::{
 };
 
 impl Orders {
-    /// Reacts to the new status of a transfer that pays an order. Returns the transfers that thereby stop paying it.
+    /// Moves an order to the status of the most certain thing that pays it: an exact transfer, or all its accepted
+    /// ones together. Those must be held. Returns the transfers that no longer pay it, as another became final first.
     pub fn follow(
         &mut self,
-        transfer: &Transfer,
+        id: OrderId,
+        moved: &Transfer,
         confirmation: &Confirmation,
         instructions: &mut Instructions,
         turn: &mut Turn,
     ) -> Vec<TransferId> {
-        let id = order_of(transfer);
-        let order = if transfer.is_open() { self.table.edit_announced(&id) } else { self.table.edit(&id) };
-        match transfer.status {
-            TransferStatus::Detected => {
-                self.live.entry(id).or_default().push(transfer.id);
-                if matches!(order.status, Status::Created | Status::Reverted) {
-                    self.deadlines.disarm(order);
-                    rest_on(order, Status::Detected, transfer, confirmation, turn);
-                }
-            }
-            TransferStatus::Confirmed if order.status == Status::Detected => {
-                rest_on(order, Status::Confirmed, transfer, confirmation, turn);
-            }
-            TransferStatus::Confirmed => {}
-            TransferStatus::Finalized => {
-                rest_on(order, Status::Finalized, transfer, confirmation, turn);
-                let until = turn.now.max(transfer.block_time) + self.settings.timing.paid_quarantine;
-                instructions.close(order, |_| true, until, turn);
-                let mut others = self.live.remove(&id).unwrap_or_default();
-                others.retain(|other| *other != transfer.id);
-                return others;
-            }
-            TransferStatus::Reverted => self.revert(transfer, confirmation, instructions, turn),
+        let is_exact = moved.outcome == Outcome::Payment;
+        let order = if is_exact && moved.is_open() { self.table.edit_announced(&id) } else { self.table.edit(&id) };
+        if order.status == Status::Finalized {
+            return Vec::new();
         }
-        Vec::new()
-    }
+        let live = self.live.entry(id).or_default();
+        if is_exact && !live.contains(&moved.id) {
+            live.push(moved.id);
+        }
+        // One block can move several of an order's transfers, and they are all marked before the first is followed.
+        live.retain(|id| confirmation.transfer(id).status != TransferStatus::Reverted);
+        let weakest_accepted = order.accepted.iter().map(|id| confirmation.transfer(id)).min_by_key(|it| it.status);
+        let exact = live.iter().rev().map(|id| confirmation.transfer(id));
+        let candidates = weakest_accepted.filter(|it| it.status != TransferStatus::Reverted).into_iter().chain(exact);
+        let best =
+            candidates.max_by_key(|it| (it.status, it.outcome == Outcome::Payment, Some(it.id) == order.transfer_id));
+        let reached = best.map_or(TransferStatus::Reverted, |best| best.status);
+        if live.is_empty() {
+            self.live.remove(&id);
+        }
 
-    fn revert(&mut self, lost: &Transfer, confirmation: &Confirmation, instructions: &Instructions, turn: &mut Turn) {
-        let id = order_of(lost);
-        let order = self.table.edit(&id);
-        // One rollback can take several of the order's transfers, and they are all marked before the first is followed.
-        let mut live = self.live.remove(&id).unwrap_or_default();
-        live.retain(|other| confirmation.transfer(other).status != TransferStatus::Reverted);
-        let best = live.iter().map(|other| confirmation.transfer(other)).max_by_key(|other| (other.status, other.id));
-        if !live.is_empty() {
-            self.live.insert(id, live);
-        }
-        if order.transfer_id != Some(lost.id) {
-            return;
-        }
-        match best {
-            Some(best) if order.status == Status::Detected || best.status == TransferStatus::Confirmed => {
-                point_at(order, Some(best));
-            }
-            _ => {
-                point_at(order, None);
-                advance(order, Status::Reverted, Reason::ChainReorg, Some((lost, 0)), turn);
-                match best {
-                    // The transfer that is left has not passed the threshold, so the order must not stay confirmed.
-                    Some(best) => rest_on(order, Status::Detected, best, confirmation, turn),
-                    None => self.deadlines.arm(order, |place| instructions.is_open(order, place)),
+        point_at(order, best);
+        // Also if another transfer is left but has not passed the threshold: the order must not stay confirmed.
+        if reached < certainty(order.status) {
+            advance(order, Status::Reverted, Reason::ChainReorg, Some((moved, 0)), turn);
+            match best {
+                Some(_) => {}
+                None if instructions.any_open(order) => {
+                    self.deadlines.arm(order, |place| instructions.is_open(order, place))
                 }
+                None => advance(order, Status::Expired, Reason::DeadlinePassed, None, turn),
             }
         }
+        let Some(best) = best else { return Vec::new() };
+        while certainty(order.status) < reached {
+            let (status, reason) = match order.status {
+                Status::Confirmed => (Status::Finalized, Reason::BlockFinalized),
+                Status::Detected => (Status::Confirmed, Reason::ThresholdReached),
+                _ => {
+                    self.deadlines.disarm(order);
+                    (Status::Detected, Reason::DepositDetected)
+                }
+            };
+            let reason = if best.outcome == Outcome::Payment { reason } else { Reason::Accepted };
+            advance(order, status, reason, Some((best, confirmation.depth(best))), turn);
+        }
+        if order.status != Status::Finalized {
+            return Vec::new();
+        }
+
+        let until = turn.now.max(best.block_time) + self.settings.timing.paid_quarantine;
+        instructions.close(order, |_| true, until, turn);
+        let mut losers = self.live.remove(&id).unwrap_or_default();
+        if best.outcome == Outcome::Payment {
+            losers.retain(|other| *other != best.id);
+            losers.append(&mut order.accepted);
+        }
+        losers
     }
 
     pub(super) fn index_live(&mut self, transfers: &Table<Transfer>) {
         for transfer in transfers.held_rows().filter(|transfer| transfer.outcome == Outcome::Payment) {
-            self.live.entry(order_of(transfer)).or_default().push(transfer.id);
+            self.live
+                .entry(transfer.payment_order_id.expect("a payment names its order"))
+                .or_default()
+                .push(transfer.id);
         }
         // The table's order is arbitrary, and a restart must not change what comes out.
         for live in self.live.values_mut() {
@@ -84,19 +93,14 @@ impl Orders {
     }
 }
 
-fn order_of(payment: &Transfer) -> OrderId {
-    payment.payment_order_id.expect("a payment names its order")
-}
-
-/// Moves the order to a status that `transfer` justifies.
-fn rest_on(order: &mut Order, status: Status, transfer: &Transfer, confirmation: &Confirmation, turn: &mut Turn) {
-    let reason = match status {
-        Status::Finalized => Reason::BlockFinalized,
-        Status::Confirmed => Reason::ThresholdReached,
-        _ => Reason::DepositDetected,
-    };
-    point_at(order, Some(transfer));
-    advance(order, status, reason, Some((transfer, confirmation.depth(transfer))), turn);
+/// The status that a transfer needs to justify an order's.
+fn certainty(status: Status) -> TransferStatus {
+    match status {
+        Status::Detected => TransferStatus::Detected,
+        Status::Confirmed => TransferStatus::Confirmed,
+        Status::Finalized => TransferStatus::Finalized,
+        Status::Created | Status::Reverted | Status::Expired | Status::Canceled => TransferStatus::Reverted,
+    }
 }
 
 pub fn point_at(order: &mut Order, transfer: Option<&Transfer>) {

@@ -7,7 +7,7 @@ use stablepipe_schemas::{AcceptedAsset, Address, Amount, AmountMode, CreateOrder
 
 use crate::{
     chains::{self, ASSETS, Chain, Token},
-    engine::Settings,
+    engine::{Settings, requests::check_length},
 };
 
 const MAX_AMOUNT: Amount = Amount::from_base_units(1_000_000_000_000, 0);
@@ -32,14 +32,12 @@ pub fn validate<'a>(
     settings: &'a Settings,
     now: Timestamp,
 ) -> Result<Wish<'a>, Refusal> {
-    check_length("merchant_order_id", &request.merchant_order_id, MAX_MERCHANT_ID_CHARS)?;
-    if let Some(key) = &request.idempotency_key {
-        check_length("idempotency_key", key, MAX_KEY_CHARS)?;
-    }
+    check_length("merchant_order_id", Some(&request.merchant_order_id), MAX_MERCHANT_ID_CHARS)?;
+    check_length("idempotency_key", request.idempotency_key.as_deref(), MAX_KEY_CHARS)?;
     let pairs = pairs(&request.accepted_assets, tenant.env, &settings.chains)?;
     let amount = amount(&request.amount, &pairs).map_err(|problem| Refusal::invalid("amount", problem))?;
     let mode = request.amount_mode.parse().map_err(|problem| Refusal::invalid("amount_mode", problem))?;
-    let address = request.address.as_deref().map(chains::parse_address).transpose();
+    let address = request.address.as_deref().map(|text| chains::parse_recipient(text, &settings.chains)).transpose();
     let address = address.map_err(|problem| Refusal::invalid("address", problem))?;
     check_deadline(request.expires_at, tenant.env, now, settings.timing.clock_skew)
         .map_err(|problem| Refusal::invalid("expires_at", problem))?;
@@ -49,13 +47,6 @@ pub fn validate<'a>(
         .map_or(Ok(()), check_metadata)
         .map_err(|problem| Refusal::invalid("metadata", problem))?;
     Ok(Wish { amount, mode, address, pairs })
-}
-
-fn check_length(field: &str, text: &str, most: usize) -> Result<(), Refusal> {
-    match text.chars().count() {
-        length if (1..=most).contains(&length) => Ok(()),
-        length => Err(Refusal::invalid(field, format_args!("it must have 1 to {most} characters, not {length}"))),
-    }
 }
 
 /// A pair that is well formed but not offered here is dropped, like one with no free address.

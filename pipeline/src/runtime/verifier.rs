@@ -1,0 +1,110 @@
+//! Looks up the transaction of each submitted refund, and tells the engine what a final block says of it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use stablepipe_schemas::{Action, Record, Refund, RefundEvidence, RefundId, RefundStatus, Request, Topic};
+
+use super::{Job, Supervisor};
+use crate::{
+    Batch, Fault,
+    chains::Chain,
+    normalizer::evm_movements,
+    ports::{BlockRef, End, Log, Node, Partition, wall_clock},
+};
+
+/// A transaction that no node knows after this long was dropped or mistyped.
+const LONGEST_WAIT: Duration = Duration::from_hours(24);
+
+/// A chain, its node, and how often to ask it.
+pub type Lookout = (Chain, Arc<dyn Node>, Duration);
+
+pub fn start_refund_verifier(supervisor: &mut Supervisor, log: Arc<dyn Log>, lookouts: Vec<Lookout>) {
+    if !lookouts.is_empty() {
+        supervisor.share(log.clone(), "refunds", vec![Topic::Refunds], move |partition, job| {
+            verify(partition, &lookouts, &*log, job)
+        });
+    }
+}
+
+/// It keeps no state: the compacted topic says which refunds wait, and the engine ignores a second verdict.
+fn verify(partition: &Partition, lookouts: &[Lookout], log: &dyn Log, job: &Job) -> Result<(), Fault> {
+    let kept = log.offsets(partition, End::Stable)?;
+    let (mut reader, mut waiting) =
+        (log.reader(&[(partition.clone(), kept.start)])?, BTreeMap::<RefundId, Waiting>::new());
+    let pause = lookouts.iter().map(|(.., pause)| *pause).min().unwrap_or_default();
+    while !job.is_stopping() {
+        reader.wait(Duration::ZERO)?;
+        while let Some(message) = reader.next(0)? {
+            match Refund::decode(&message.value)? {
+                refund if refund.status == RefundStatus::Submitted => {
+                    drop(waiting.insert(refund.id, Waiting { refund, not_before: 0 }))
+                }
+                refund => drop(waiting.remove(&refund.id)),
+            }
+        }
+        let mut state = Ok(());
+        let is_caught_up = reader.position(0)? >= kept.end;
+        for (chain, node, _) in lookouts.iter().filter(|_| is_caught_up) {
+            let mut verdicts = Batch::new(partition.index);
+            let Some(looked) = job.block_on(look(chain, &**node, &mut waiting, &mut verdicts)) else { return Ok(()) };
+            state = state.and(looked);
+            if !verdicts.is_empty() {
+                log.append(&verdicts)?;
+            }
+        }
+        job.report(state.as_ref().map(drop));
+        job.sleep(pause);
+    }
+    Ok(())
+}
+
+struct Waiting {
+    refund: Refund,
+    /// Nothing can be decided before the final mark reaches this block.
+    not_before: i64,
+}
+
+async fn look(
+    chain: &Chain,
+    node: &dyn Node,
+    waiting: &mut BTreeMap<RefundId, Waiting>,
+    verdicts: &mut Batch,
+) -> Result<(), Fault> {
+    let ids: Vec<_> = waiting.values().filter(|it| it.refund.chain == chain.name).map(|it| it.refund.id).collect();
+    if ids.is_empty() {
+        return Ok(());
+    }
+    node.check_network().await?;
+    // Read first: a block that is canonical afterwards, at or below this mark, is final.
+    let Some(finalized) = node.header(BlockRef::Finalized).await? else { return Ok(()) };
+    for id in ids {
+        let Some(Waiting { refund, not_before }) = waiting.get_mut(&id).filter(|it| it.not_before <= finalized.number)
+        else {
+            continue;
+        };
+        let is_overdue = |time| refund.submitted_at.is_some_and(|at| at + LONGEST_WAIT < time);
+        let evidence = match node.transaction(refund.tx_hash.as_deref().unwrap_or_default()).await? {
+            Some(mined) if mined.block.number <= finalized.number && !mined.has_succeeded => RefundEvidence::Failed,
+            Some(mined) if mined.block.number <= finalized.number => {
+                let movements =
+                    evm_movements(chain, &mined.block, &mined.logs, |address| *address == refund.destination_address);
+                RefundEvidence::Final { block_number: mined.block.number, movements }
+            }
+            // By the chain's time too, so that a node that lags fails no refund.
+            None if is_overdue(finalized.time.min(wall_clock())) => RefundEvidence::NeverMined,
+            unfinished => {
+                *not_before = unfinished.map_or(finalized.number + 1, |mined| mined.block.number);
+                continue;
+            }
+        };
+        let request = Request {
+            request_id: String::new(),
+            org: refund.org.clone(),
+            env: refund.env,
+            action: Action::JudgeRefund(id, evidence),
+        };
+        verdicts.send(Topic::EngineRequests, "", &request);
+        waiting.remove(&id);
+    }
+    Ok(())
+}
