@@ -1,20 +1,18 @@
 """A bad request gets an error that names the field, and changes nothing."""
 
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+
 import pytest
 
+from harness import wait
 from harness.anvil import new_address
 from harness.networks import NETWORKS
+from harness.refusals import assert_refused
 from harness.shop import in_seconds
 
 CHECKSUMMED = "0x9858EfFD232B4033E47d90003D41EC34EcaEda94"
-
-
-def assert_refused(answer, naming: str, status: int = 400):
-    assert answer.status_code == status, answer.text
-    error = answer.json()
-    assert error["statusCode"] == status
-    assert error["code"]
-    assert naming in error["message"]
 
 
 BAD_ORDER_FIELDS = [
@@ -100,6 +98,9 @@ def test_two_spellings_of_an_address_are_one_address(shop, chain):
 
     assert answer["imported"] == 1
     assert [entry["address"] for entry in answer["addresses"]] == [CHECKSUMMED.lower()]
+    assert shop.sdk.addresses.import_addresses(chain.name, ["0x" + CHECKSUMMED[2:].upper()])["imported"] == 0
+    wait.until_equal(lambda: shop.sdk.addresses.list()["items"], answer["addresses"])
+    assert [pool["total"] for pool in shop.sdk.addresses.get_pools() if pool["chain"] == chain.name] == [1]
 
 
 def test_a_bad_endpoint(shop):
@@ -124,3 +125,19 @@ def test_a_bad_query(shop):
 def test_an_unknown_order(shop):
     assert_refused(shop.request("GET", "/v1/payment-orders/po_unknown"), "payment order", 404)
     assert_refused(shop.request("POST", "/v1/payment-orders/po_unknown/cancel"), "payment order", 404)
+
+
+@pytest.mark.parametrize(("path", "status"), [("/v1/refunds", 401), ("/v1/agent/policy", 501), ("/v1/nothing", 404)])
+def test_a_refusal_that_needs_no_body_does_not_break_the_next_request(deployment, path, status):
+    with closing(HTTPConnection(deployment.server.config["listen"], timeout=60)) as connection:
+        connection.putrequest("POST", path)
+        connection.putheader("content-length", "2")
+        connection.endheaders()
+        time.sleep(0.1)
+        connection.send(b"{}")
+        answer = connection.getresponse()
+        assert (answer.status, bool(answer.read())) == (status, True)
+
+        # This reconnects only if the answer said that the connection would close.
+        connection.request("GET", "/healthz")
+        assert connection.getresponse().status == 200

@@ -5,6 +5,7 @@ import pytest
 from harness import config_file, ports
 from harness.process import Process
 from harness.server import Server
+from harness.topics import Topics
 
 
 @pytest.fixture
@@ -130,6 +131,18 @@ def test_a_cluster_without_a_secret(own_deployment, name):
 
     assert name in server.launch().refusal()
     assert own_deployment.topics.names() == []
+
+
+@pytest.mark.kafka
+def test_a_second_topic_prefix_on_a_used_keyspace(deployment, tmp_path):
+    with (
+        Topics(deployment.topics.prefix + "_second") as topics,
+        Server(tmp_path / "second", deployment.config | {"kafka": topics.config()}) as second,
+    ):
+        message = second.launch().refusal()
+
+    assert "scylla.keyspace" in message
+    assert "kafka.topic_prefix" in message
 
 
 @pytest.mark.kafka

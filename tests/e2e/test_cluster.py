@@ -32,7 +32,8 @@ def test_the_survivor_takes_over_from_a_killed_process(own_deployment, own_chain
         shop.expect(order, PAID)
         shop.sell()
     events = own_deployment.topics.values("payment.events", second)
-    assert len(events) == len({event["id"] for event in events}) == 2 * len(shops) * len(PAID)
+    assert len(events) == len({event["id"] for event in events})
+    assert sum(event["type"] != "address.pool.low" for event in events) == 2 * len(shops) * len(PAID)
 
 
 def test_a_new_process_restores_from_kafka_alone(own_deployment, own_shop, own_chain):
@@ -69,3 +70,29 @@ def test_each_role_runs_in_a_process_of_its_own(own_deployment, own_chain):
     assert shop.final_exceptions() == []
     for server in servers:
         server.stop()
+
+
+def test_a_restart_goes_on_after_retention_has_removed_what_was_read(own_deployment, own_shop, own_chain):
+    shop, topics = own_shop, own_deployment.topics
+    paid = shop.sell()
+    pending = shop.order()
+    # Its block is the last, so the webhook shows that the engine has read the whole chain.
+    shop.pay(pending)
+    shop.expect(pending, ["created", "detected"])
+    wait.until(lambda: topics.is_read_by("webhooks", "payment.events"), "the sink to commit its offsets")
+    shop.server.stop()
+
+    for name in "payment.events", f"chain.raw.{own_chain.name}":
+        topics.delete_records(name)
+        assert topics.messages(name) == []
+    shop.server.start()
+    own_chain.mine_to_final()
+
+    shop.expect(pending, PAID)
+    latest = shop.sell("8.88")
+    wait.until_equal(
+        lambda: [order.id for order in shop.sdk.payment_orders.list(status="finalized")],
+        [latest.id, pending.id, paid.id],
+    )
+    assert [attempt.status for attempt in shop.receiver.attempts(paid)] == PAID
+    assert shop.server.problems() == ""

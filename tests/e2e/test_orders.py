@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from stableops import StableOpsError
 
+from harness import wait
+from harness.refusals import assert_refused
 from harness.shop import PAID, address_of, outlast
 
 
@@ -89,3 +91,38 @@ def test_an_order_with_a_payment_under_way_cannot_be_canceled(shop, chain):
     assert refusal.value.status == 409
     chain.mine_to_final()
     shop.expect(order, PAID)
+
+
+def test_orders_are_listed_newest_first_by_page_and_status(shop):
+    shop.import_address(mode="shared")
+    oldest_first = [shop.order_from_pool(f"{price}.00").id for price in range(1, 6)]
+    orders = shop.sdk.payment_orders
+    orders.cancel(oldest_first[1])
+
+    def page(**query):
+        answer = orders.list_page(**query)
+        return [order.id for order in answer.items], answer.has_more, answer.total
+
+    newest_first = oldest_first[::-1]
+    wait.until_equal(lambda: page(status="canceled"), ([oldest_first[1]], False, 1))
+    wait.until_equal(page, (newest_first, False, 5))
+    assert page(limit=2, offset=1) == (newest_first[1:3], True, 5)
+    assert page(limit=2, offset=3) == (newest_first[3:], False, 5)
+    assert page(offset=5) == ([], False, 5)
+    wait.until_equal(lambda: page(status="created", offset=2), ([oldest_first[2], oldest_first[0]], False, 4))
+
+
+def test_an_operator_forces_expiry(shop, chain):
+    unpaid, under_way = shop.order("10.00"), shop.order("20.00")
+    transfer = shop.pay(under_way)
+    shop.expect(under_way, ["created", "detected"])
+
+    assert shop.post(f"/v1/payment-orders/{unpaid.id}/expire")["status"] == "expired"
+    assert_refused(shop.request("POST", f"/v1/payment-orders/{under_way.id}/expire"), status=409)
+    assert shop.expect(unpaid, ["created", "expired"]).data["reason"] == "operator_expired"
+
+    chain.reorg_out(transfer)
+    shop.expect(under_way, ["created", "detected", "reverted"])
+    shop.post(f"/v1/payment-orders/{under_way.id}/expire")
+    shop.expect(under_way, ["created", "detected", "reverted", "expired"])
+    shop.expect_exception(shop.pay(unpaid), kind="late", payment_order_id=unpaid.id)

@@ -68,6 +68,17 @@ def test_one_batched_withdrawal_pays_several_orders(shop, chain):
     assert [shop.expect(order, PAID).data["log_index"] for order in orders] == [0, 1, 2]
 
 
+def test_an_exchange_pays_through_a_contract_of_its_own(shop, chain):
+    order = shop.order("25.00")
+
+    call = erc20.withdraw(chain.tokens["USDC"], address_of(order), chain.units("25.00"))
+    withdrawal = chain.call(call, token="unwatched")
+    chain.mine(1 + FINAL_DEPTH)
+
+    paid = shop.expect(order, PAID).data
+    assert (paid["tx_hash"], paid["from_address"]) == (withdrawal.hash, chain.tokens["unwatched"])
+
+
 def test_an_amount_beyond_64_bits_is_paid_to_the_last_unit(deployment, chains, chain):
     shop = deployment.open_shop(chains["bsc-testnet"])
     order = shop.order("1234.56")

@@ -30,13 +30,17 @@ def test_every_transfer_of_a_recorded_block_is_accounted_for(backend, tmp_path, 
     payments = [transfer for transfer, outcome in outcomes if outcome == "payment"]
     exceptions = [transfer for transfer, outcome in outcomes if outcome == "exception"]
     assert payments
+    recipients = sorted({transfer["to"] for transfer in transfers})
+    # Anyone can send nothing in anyone's name.
+    outcomes += [
+        (entry, "outflow") for entry in sample.transfers if entry["from"] in recipients and int(entry["amount"])
+    ]
 
     with MockNode(NETWORKS[sample.chain].id, sample) as node:
         chains = {sample.chain: {"rpc": [node.url], "poll_interval": "50ms", "start_block": node.start_block}}
         with Deployment(tmp_path, backend, chains) as deployment:
             server = deployment.new_server().start()
             shop = deployment.open_shop(None, "live")
-            recipients = sorted({transfer["to"] for transfer in transfers})
             shop.sdk.addresses.import_addresses(sample.chain, recipients, "shared")
             expected = {order_for(shop, sample.chain, transfer): as_recorded(transfer) for transfer in payments}
 

@@ -13,7 +13,8 @@ def test_confluents_client_reads_events_and_orders_through_our_registry(deployme
     topics, server = deployment.topics, deployment.server
 
     def events():
-        return [event for event in topics.values("payment.events", server) if event["org"] == shop.org]
+        ours = [event for event in topics.values("payment.events", server) if event["org"] == shop.org]
+        return [event for event in ours if event["type"] != "address.pool.low"]
 
     webhooks = [(webhook.event_id, webhook.type) for webhook in shop.receiver.inbox(order)]
     wait.until_equal(lambda: [(event["id"], event["type"]) for event in events()], webhooks)

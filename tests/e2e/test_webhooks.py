@@ -124,9 +124,7 @@ def test_reading_the_events_again_resends_nothing(own_deployment, own_shop):
     order = shop.sell()
 
     def sink_has_read_everything() -> bool:
-        offsets = topics.offsets("webhooks")
-        events = topics.messages("payment.events")
-        return all(offsets.get((event.topic(), event.partition()), 0) > event.offset() for event in events)
+        return topics.is_read_by("webhooks", "payment.events")
 
     wait.until(sink_has_read_everything, "the sink to commit its offsets")
     shop.server.stop()

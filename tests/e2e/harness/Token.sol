@@ -51,6 +51,16 @@ contract Token {
         revert("failed on purpose");
     }
 
+    /// Pays in another token from this contract's balance, so that the transaction names neither token nor sender.
+    function withdraw(Token token, address to, uint256 value) external {
+        token.transfer(to, value);
+    }
+
+    /// Changes a balance and logs nothing.
+    function creditSilently(address to, uint256 value) external {
+        received[to] += value;
+    }
+
     function move(address from, address to, uint256 value) private {
         require(balanceOf(from) >= value, "balance too low");
         sent[from] += value;

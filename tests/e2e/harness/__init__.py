@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.process", "harness.receiver", "harness.shop")
+pytest.register_assert_rewrite("harness.process", "harness.receiver", "harness.refusals", "harness.shop")

@@ -120,6 +120,9 @@ class Anvil:
     def receipt(self, transaction: Transaction) -> dict:
         return self.rpc("eth_getTransactionReceipt", transaction.hash)
 
+    def balance(self, address: str, token: str = "USDC") -> int:
+        return int(self.rpc("eth_call", {"to": self.tokens[token], "data": erc20.balance_of(address)}, "latest"), 16)
+
     def units(self, amount: str) -> int:
         return int(Decimal(amount).scaleb(self.network.decimals))
 

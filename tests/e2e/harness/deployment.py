@@ -12,6 +12,13 @@ from harness.server import Server
 from harness.shop import GRACE_SECONDS, Shop
 from harness.topics import Topics
 
+# Not `address.pool.low`: a test's pool is nearly always low.
+SHOP_EVENTS = [
+    *(f"payment_order.{status}" for status in ("created", "canceled")),
+    *(f"payment.{status}" for status in ("detected", "confirmed", "finalized", "reverted", "expired")),
+    *(f"refund.{status}" for status in ("requested", "submitted", "confirmed", "failed")),
+]
+
 
 class Deployment:
     def __init__(self, directory: Path, backend: str, chains: dict) -> None:
@@ -53,7 +60,7 @@ class Deployment:
         return self._receivers.enter_context(Receiver())
 
     def open_shop(self, chain: Anvil | None, env: str = "sandbox", org: str | None = None) -> Shop:
-        """A merchant with a key and a webhook endpoint."""
+        """A merchant with a key and a webhook endpoint for the events of orders and refunds."""
         shop = Shop(self.server, chain, env, org)
-        shop.receiver = shop.subscribe(self.new_receiver())
+        shop.receiver = shop.subscribe(self.new_receiver(), enabled_events=SHOP_EVENTS)
         return shop

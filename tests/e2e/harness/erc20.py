@@ -26,6 +26,18 @@ def transfer_many(recipients: list[str], units: int) -> str:
     return _call("transferMany(address[],uint256)", array_offset, units, *array)
 
 
+def withdraw(token: str, to: str, units: int) -> str:
+    return _call("withdraw(address,address,uint256)", int(token, 16), int(to, 16), units)
+
+
+def credit_silently(to: str, units: int) -> str:
+    return _call("creditSilently(address,uint256)", int(to, 16), units)
+
+
+def balance_of(owner: str) -> str:
+    return _call("balanceOf(address)", int(owner, 16))
+
+
 def _call(signature: str, *words: int) -> str:
     return "0x" + _compiled()["methodIdentifiers"][signature] + "".join(f"{word:064x}" for word in words)
 

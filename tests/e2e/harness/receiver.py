@@ -33,7 +33,8 @@ class Webhook:
         return json.loads(self.body)["data"]
 
     def is_about(self, order) -> bool:
-        return self.data.get("payment_order_id") == order.id
+        """Refunds and exceptions name an order too, but have histories of their own."""
+        return self.type.startswith("payment") and self.data.get("payment_order_id") == order.id
 
 
 def accept(_: Webhook) -> int:
@@ -67,6 +68,9 @@ class Receiver(http.Listener):
 
     def history(self, order) -> list[str]:
         return [webhook.status for webhook in self.inbox(order)]
+
+    def of_type(self, start: str) -> list[Webhook]:
+        return [webhook for webhook in self.inbox() if webhook.type.startswith(start)]
 
     def check_every_attempt(self) -> None:
         bodies: dict[str, bytes] = {}

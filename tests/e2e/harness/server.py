@@ -73,12 +73,12 @@ class Server:
     def problems(self) -> str:
         return " ".join(f"{part}: {text}" for part, text in self.get("/readyz").json()["problems"].items())
 
-    def new_key(self, org: str, env: str) -> str:
-        answer = http.client.post(
-            f"{self.url}/admin/v1/keys",
-            json={"org": org, "env": env},
-            headers={"authorization": f"Bearer {self.env['STABLEPIPE_ADMIN_TOKEN']}"},
-        )
+    def admin(self, method: str, path: str, **options) -> httpx.Response:
+        headers = {"authorization": f"Bearer {self.env['STABLEPIPE_ADMIN_TOKEN']}"}
+        return http.client.request(method, f"{self.url}/admin/v1{path}", headers=headers, **options)
+
+    def new_key(self, org: str, env: str, **options) -> str:
+        answer = self.admin("POST", "/keys", json={"org": org, "env": env} | options)
         assert answer.is_success, answer.text
         return answer.json()["key"]
 

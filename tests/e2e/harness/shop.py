@@ -38,10 +38,12 @@ def outlast(order: PaymentOrder) -> None:
 class Shop:
     receiver: Receiver
 
-    def __init__(self, server: Server, chain: Anvil | None, env: str = "sandbox", org: str | None = None) -> None:
+    def __init__(
+        self, server: Server, chain: Anvil | None, env: str = "sandbox", org: str | None = None, **key_options
+    ) -> None:
         self.chain = chain
         self.org = org or "shop-" + secrets.token_hex(4)
-        self.key = server.new_key(self.org, env)
+        self.key = server.new_key(self.org, env, **key_options)
         self.talk_to(server)
 
     def talk_to(self, server: Server) -> None:
@@ -54,6 +56,16 @@ class Shop:
             headers["idempotency-key"] = idempotency_key
         return http.client.request(method, self.server.url + path, headers=headers, **options)
 
+    def get(self, path: str, **query) -> dict:
+        answer = self.request("GET", path, params=query)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+    def post(self, path: str, idempotency_key: str | None = None, **fields) -> dict:
+        answer = self.request("POST", path, idempotency_key, json=fields)
+        assert answer.is_success, answer.text
+        return answer.json()
+
     def subscribe(self, receiver: Receiver, **options) -> Receiver:
         receiver.secret = self.sdk.webhooks.create_endpoint(f"{receiver.url}/webhooks", **options).secret
         return receiver
@@ -62,6 +74,11 @@ class Shop:
         address = address or new_address()
         assert self.sdk.addresses.import_addresses(self.chain.name, [address], mode)["imported"] == 1
         return address
+
+    def reserve_address(self) -> str:
+        """One that is watched, but that no order is given."""
+        [entry] = self.sdk.addresses.import_addresses(self.chain.name, [new_address()])["addresses"]
+        return self.sdk.addresses.update(entry["id"], status="reserved")["address"]
 
     def order_fields(self, amount: str = "25.00", seconds: float = 900, **overrides) -> dict:
         fields = {"merchant_order_id": "order-" + secrets.token_hex(6), "amount": amount}
@@ -129,6 +146,10 @@ class Shop:
 
         wait.until_equal(lambda: [{name: entry.get(name) for name in fields} for entry in listed()], [fields])
         return listed()[0]
+
+    def resolve(self, exception: dict, resolution: str, **fields) -> httpx.Response:
+        body = {"resolution": resolution, "by": "dana"} | fields
+        return self.request("POST", f"/v1/exceptions/{exception['id']}/resolve", json=body)
 
     def final_exceptions(self) -> list[dict]:
         """Makes all that is mined final, and returns the exceptions once nothing more can come of it.

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
+    OFFSET_END,
     Consumer,
     ConsumerGroupTopicPartitions,
     KafkaError,
@@ -104,6 +105,18 @@ class Topics:
         [answer] = self._admin.alter_consumer_group_offsets([request]).values()
         answer.result()
         assert set(self.offsets(group).values()) == {0}
+
+    def delete_records(self, name: str) -> None:
+        """Does what retention would, in the end."""
+        topic = self._full(name)
+        partitions = self._admin.list_topics(topic, timeout=30).topics[topic].partitions
+        ends = [TopicPartition(topic, partition, OFFSET_END) for partition in partitions]
+        for deletion in self._admin.delete_records(ends).values():
+            deletion.result()
+
+    def is_read_by(self, group: str, name: str) -> bool:
+        offsets = self.offsets(group)
+        return all(offsets.get((each.topic(), each.partition()), 0) > each.offset() for each in self.messages(name))
 
     def _full(self, name: str) -> str:
         return f"{self.prefix}.{name}"
