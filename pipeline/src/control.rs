@@ -72,7 +72,7 @@ impl Control {
             }
         }
         source.next_index += i64::from(count);
-        Ok(ImportAddresses { mode: AddressMode::Single, addresses, source: Some(source) })
+        Ok(ImportAddresses { mode: AddressMode::Single, addresses, source: Some(source), is_refill })
     }
 }
 

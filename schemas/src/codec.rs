@@ -209,6 +209,7 @@ schemas! {
         27 Policy => None,
         28 PoolState => None,
         29 Org => None,
+        30 Stray => None,
     }
     parts {
         AcceptedAsset Attempt BlockPoint CancelOrder Checkout CreateOrder EvmLog PaymentInstruction PoolLevel Refusal

@@ -3,6 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::text::{Invalid, as_text, from_hex, with_hex};
+use crate::{Address, Amount};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident = $prefix:literal,)+) => {$(
@@ -41,6 +42,8 @@ ids! {
     EndpointId = "we_",
     DeliveryId = "whd_",
     KeyId = "key_",
+    /// A six-tuple, less the tenant that its address implies.
+    StrayId = "str_",
     RefundId = "ref_",
     LinkId = "pl_",
     /// It has the bytes of its order's id.
@@ -60,6 +63,12 @@ pub fn digest(kind: &str, parts: &[&[u8]]) -> [u8; 16] {
         input.extend_from_slice(part);
     }
     Sha256::digest(input)[..16].try_into().expect("SHA-256 gives 32 bytes")
+}
+
+impl StrayId {
+    pub fn for_tuple(chain: &str, contract: Address, address: Address, amount: Amount) -> Self {
+        amount.with_text(|amount| Self::of(&[chain.as_bytes(), contract.bytes(), address.bytes(), amount.as_bytes()]))
+    }
 }
 
 impl DeliveryId {

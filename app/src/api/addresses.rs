@@ -15,7 +15,7 @@ use super::{
     ApiError, Body, State,
     auth::Merchant,
     extract::{Id, Query, SECRET_REFUSAL, check_length},
-    page::{Page, Paging},
+    page::{Page, Paging, one_or_all},
     reply::{Created, Found, reply},
 };
 
@@ -94,7 +94,8 @@ pub async fn import(
         Ok(NewAddress { chain, address, label })
     };
     let addresses = import.addresses.into_iter().enumerate().map(check).collect::<Result<_, ApiError>>()?;
-    let import = ImportAddresses { mode: import.mode.unwrap_or(AddressMode::Single), addresses, source: None };
+    let import =
+        ImportAddresses { mode: import.mode.unwrap_or(AddressMode::Single), addresses, source: None, is_refill: false };
     reply(Imported::from(api.ask::<Vec<_>>(&tenant, Action::ImportAddresses(import)).await?))
 }
 
@@ -134,9 +135,11 @@ pub async fn list(
     paging: Paging,
     Query(filter): Query<AddressFilter>,
 ) -> Found<Page<AddressView>> {
+    let mut statuses = one_or_all(filter.status, AddressStatus::ALL);
+    statuses.retain(|status| *status != AddressStatus::Deleted);
     let action = Action::ListAddresses {
         chain: filter.chain.map(Into::into),
-        status: filter.status,
+        statuses,
         offset: paging.offset,
         limit: paging.limit,
     };

@@ -5,7 +5,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stablepipe_pipeline::{chains::Chain, ports::Node};
-use stablepipe_schemas::{Action, Address, ManagedAddress, Outcome, Refusal, Tenant, json::Text};
+use stablepipe_schemas::{Action, Address, AddressStatus, ManagedAddress, Outcome, Refusal, Tenant, json::Text};
 
 use super::{
     Api, ApiError, Body, State,
@@ -65,7 +65,8 @@ pub async fn check(api: State, Merchant(tenant): Merchant, Body(request): Body<C
     if request.from_block.is_some_and(|from| i64::from(from) > to_block) {
         return Err(ApiError::invalid("from_block", format_args!("it is after the final block, {to_block}")));
     }
-    let list = Action::ListAddresses { chain: Some(chain.name.clone()), status: None, offset, limit };
+    let list =
+        Action::ListAddresses { chain: Some(chain.name.clone()), statuses: AddressStatus::ALL.to_vec(), offset, limit };
     let (addresses, total): (Vec<ManagedAddress>, usize) = api.ask(&tenant, list).await?;
 
     let audit = Audit { api: &api, tenant: &tenant, chain, node: api.node(chain).await?, to_block };

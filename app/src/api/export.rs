@@ -84,7 +84,7 @@ pub async fn export(
         transfers.iter().filter_map(|transfer| Some((transfer.payment_order_id?, Name::default()))).collect();
     let orders = api.whole_shelf::<Order>(&tenant, counters.orders).await?;
     scan(&orders, Status::ALL, None, |order| {
-        drop(merchant_ids.entry(order.id).and_modify(|id| *id = order.merchant_order_id))
+        merchant_ids.entry(order.id).and_modify(|id| *id = order.merchant_order_id);
     })
     .await?;
     let (shelf, mut exceptions) =

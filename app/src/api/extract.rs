@@ -7,21 +7,42 @@ use aide::{
     operation::{ParamLocation, add_parameters, parameters_from_schema},
 };
 use axum::{
-    body::Bytes,
+    body::{Bytes, HttpBody},
     extract::{FromRequest, FromRequestParts, Path, Request},
-    http::{StatusCode, request::Parts},
+    http::{HeaderValue, StatusCode, header::CONNECTION, request::Parts},
+    middleware::Next,
+    response::{IntoResponse, Response},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use stablepipe_pipeline::xpub::looks_secret;
+use stablepipe_pipeline::{chains::parse_address, xpub::looks_secret};
 
 use super::ApiError;
 
 pub const SECRET_REFUSAL: &str = "this looks like a private key or a seed phrase, which stablepipe never takes";
 
+const USUAL_KIB: usize = 48;
+
+/// A connection whose request was not read to its end is closed without notice, and the client's next call on it
+/// fails. So read a body of the usual size before any route can refuse it, and give notice for a larger one.
+pub async fn read_ahead(request: Request, next: Next) -> Response {
+    let (parts, body) = request.into_parts();
+    if body.size_hint().upper().is_some_and(|bytes| bytes <= (USUAL_KIB << 10) as u64) {
+        return match axum::body::to_bytes(body, USUAL_KIB << 10).await {
+            Ok(bytes) => next.run(Request::from_parts(parts, bytes.into())).await,
+            Err(_) => ApiError::invalid("body", "it is cut short").into_response(),
+        };
+    }
+    let mut response = next.run(Request::from_parts(parts, body)).await;
+    if !response.status().is_success() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
 /// A JSON body of at most `MAX_KIB`.
-pub struct Body<T, const MAX_KIB: usize = 48>(pub T);
+pub struct Body<T, const MAX_KIB: usize = USUAL_KIB>(pub T);
 
 impl<T: DeserializeOwned, S: Sync, const MAX_KIB: usize> FromRequest<S> for Body<T, MAX_KIB> {
     type Rejection = ApiError;
@@ -139,6 +160,11 @@ fn document<T: JsonSchema>(location: ParamLocation, context: &mut GenContext, op
     let schema = context.schema.subschema_for::<T>();
     let parameters = parameters_from_schema(context, schema, location);
     add_parameters(context, operation, parameters);
+}
+
+/// The engine checks it too, but by then a private key that was pasted in its place would be in a topic.
+pub fn check_address(field: &str, text: &str) -> Result<(), ApiError> {
+    parse_address(text).map(drop).map_err(|problem| ApiError::invalid(field, problem))
 }
 
 /// Bounds text that we store.

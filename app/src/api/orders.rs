@@ -8,7 +8,7 @@ use stablepipe_schemas::{AcceptedAsset, Action, Amount, AmountMode, CreateOrder,
 use super::{
     ApiError, Body, State,
     auth::Merchant,
-    extract::{Id, IdempotencyKey, Query},
+    extract::{Id, IdempotencyKey, Query, check_address},
     page::{Page, Paging, one_or_all},
     reply::{Created, Found, reply},
 };
@@ -37,6 +37,7 @@ pub struct NewOrder {
 
 impl NewOrder {
     pub fn command(&self, key: IdempotencyKey) -> Result<CreateOrder, ApiError> {
+        self.address.iter().try_for_each(|address| check_address("address", address))?;
         Ok(CreateOrder {
             merchant_order_id: self.merchant_order_id.clone(),
             idempotency_key: Some(key.required()?),

@@ -5,7 +5,7 @@ use stablepipe_schemas::{Action, NewRefund, Refund, RefundId, RefundStatus, json
 use super::{
     Body, State,
     auth::Merchant,
-    extract::{Id, IdempotencyKey, Query},
+    extract::{Id, IdempotencyKey, Query, check_address},
     page::{Page, Paging, one_or_all},
     reply::{Created, Found, reply},
 };
@@ -16,6 +16,7 @@ pub async fn create(
     key: IdempotencyKey,
     Body(new): Body<NewRefund>,
 ) -> Created<RefundView<'static>> {
+    check_address("destination_address", &new.destination_address)?;
     let id = key.0.map_or_else(|| RefundId(rand::random()), |key| RefundId::of(&tenant.scope(&key)));
     reply(RefundView::new(&api.ask(&tenant, Action::CreateRefund(id, new)).await?))
 }

@@ -29,7 +29,10 @@ pub fn routes(api: Option<Arc<Api>>) -> Router {
     });
     let wrong_method =
         async || ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", "this route does not take this method");
-    routes.method_not_allowed_fallback(wrong_method).fallback(unknown)
+    routes
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(unknown)
+        .layer(axum::middleware::from_fn(extract::read_ahead))
 }
 
 fn does(summary: &'static str) -> impl FnOnce(TransformOperation) -> TransformOperation {

@@ -26,28 +26,29 @@ struct Columns {
 pub fn parse(bytes: &[u8], default_chain: Option<&str>) -> anyhow::Result<Vec<Entry>> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let line_of = |found: &dyn Fn(&str) -> bool| text.lines().position(found).map(|index| index + 1);
-    if let Some(line) = line_of(&|line| line.contains(['\u{fffd}', '\0'])).filter(|_| is_damaged || text.contains('\0'))
+    if let Some(index) = text.lines().position(|line| line.contains('\0') || (is_damaged && line.contains('\u{fffd}')))
     {
-        bail!("line {line}: it is not UTF-8; save the file as CSV UTF-8");
+        bail!("line {}: it is not UTF-8; save the file as CSV UTF-8", index + 1);
     }
     let rows = rows(&text)?;
     if let Some((line, _)) = rows.iter().find(|(_, cells)| cells.iter().any(|cell| looks_secret(cell))) {
         bail!("line {line}: this looks like a private key or a seed phrase; nothing was sent");
     }
-    let first = rows
+    let first = rows.iter().position(|(_, cells)| has_address(cells)).context("no line holds an address")?;
+    // Lines above a header are a title. Every line below it must hold an address.
+    let (first, columns) = match rows[..first]
         .iter()
-        .position(|(_, cells)| cells.iter().any(|cell| resembles_address(cell)))
-        .context("no line holds an address")?;
-    let columns = rows[..first]
-        .iter()
+        .enumerate()
         .rev()
-        .find_map(|(_, cells)| header(cells))
-        .map_or_else(|| unnamed_columns(&rows[first]), Ok)?;
+        .find_map(|(index, (_, cells))| Some((index + 1, header(cells)?)))
+    {
+        Some(found) => found,
+        None => (first, unnamed_columns(&rows[first])?),
+    };
 
     let (mut entries, mut seen) = (Vec::new(), HashSet::new());
     for (line, cells) in &rows[first..] {
-        if header(cells).is_some() && !cells.iter().any(|cell| resembles_address(cell)) {
+        if header(cells).is_some() && !has_address(cells) {
             continue;
         }
         let cell = |column: Option<usize>| column.and_then(|column| cells.get(column)).filter(|cell| !cell.is_empty());
@@ -98,13 +99,16 @@ fn rows(text: &str) -> anyhow::Result<Vec<(u64, Vec<String>)>> {
         if !is_table {
             cells.retain(|cell| !cell.is_empty());
         }
-        if cells.iter().any(|cell| !cell.is_empty())
-            && !(cells[0].starts_with('#') && !cells.iter().any(|cell| resembles_address(cell)))
-        {
+        let is_comment = cells.first().is_some_and(|cell| cell.starts_with('#')) && !has_address(&cells);
+        if !is_comment && cells.iter().any(|cell| !cell.is_empty()) {
             rows.push((line, cells));
         }
     }
     Ok(rows)
+}
+
+fn has_address(cells: &[String]) -> bool {
+    cells.iter().any(|cell| resembles_address(cell))
 }
 
 /// Also true of an address that was cut short or mistyped, so that it is refused and not taken for a title.

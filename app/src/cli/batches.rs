@@ -91,6 +91,7 @@ pub async fn check(connection: &Connection, chain: &str, from_block: Option<u32>
             break;
         }
     }
+    ensure!(checked > 0, "no address could be checked: {chain} has none, or none that is older than its final block");
     ensure!(
         differences.is_empty(),
         "{} balances differ from the books; a rescan may find what was missed",

@@ -144,7 +144,7 @@ impl Node for EvmNode {
             self.read_block(BlockRef::Number(number.to())).await?.filter(|block| Some(block.hash) == block_hash);
         Ok(block.map(|block| Mined {
             block: block.header(),
-            has_succeeded: !status.is_zero(),
+            has_succeeded: status.is_none_or(|status| !status.is_zero()),
             logs: transfer_logs(logs),
         }))
     }

@@ -69,6 +69,7 @@ pub struct Receipt {
 pub struct TransactionReceipt {
     pub block_number: Option<Quantity>,
     pub block_hash: Option<B256>,
-    pub status: Quantity,
+    /// Receipts from before 2017 have none.
+    pub status: Option<Quantity>,
     pub logs: Vec<Log>,
 }

@@ -120,7 +120,7 @@ fn request(log: &KafkaLog, missing: &[(String, i32, TopicSettings)]) -> Result<(
     })
 }
 
-/// A topic that someone else made could drop state, or let clients date their own orders.
+/// A topic that someone else made could drop state, refuse a large record on every replay, or let clients date their own orders.
 fn check_settings(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
     let admin: AdminClient<Observer> = log.clients.create(&[])?;
     let names: Vec<_> = topics.iter().map(|topic| log.clients.name(topic)).collect();
@@ -131,8 +131,12 @@ fn check_settings(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
         let found = found.map_err(Fault::retry(format!("reading the settings of {name}")))?;
         for (key, wanted) in settings(topic, log.replicas) {
             let value = found.get(key).and_then(|entry| entry.value.as_ref());
-            if matches!(key, "cleanup.policy" | "message.timestamp.type") && value.is_some_and(|value| *value != wanted)
-            {
+            let is_wrong = |value: &String| match key {
+                "cleanup.policy" | "message.timestamp.type" => *value != wanted,
+                "max.message.bytes" => value.parse::<u64>().ok() < wanted.parse().ok(),
+                _ => false,
+            };
+            if value.is_some_and(is_wrong) {
                 return Err(Fault::Halt(format!("topic {name}: set {key} to {wanted}")));
             }
         }

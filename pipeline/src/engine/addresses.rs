@@ -267,12 +267,12 @@ impl Addresses {
         &self,
         tenant: &Tenant,
         chain: Option<&str>,
-        status: Option<AddressStatus>,
+        statuses: &[AddressStatus],
         offset: usize,
         limit: usize,
     ) -> (Vec<ManagedAddress>, i64) {
         let Some(holdings) = self.tenants.get(tenant) else { return (Vec::new(), 0) };
-        let is_wanted = |shown| shown != AddressStatus::Deleted && status.is_none_or(|status| status == shown);
+        let is_wanted = |shown| statuses.contains(&shown);
         let pools = holdings.pools.iter().filter(|(name, _)| chain.is_none_or(|chain| name == chain));
         let counts = pools.flat_map(|(_, pool)| AddressStatus::ALL.iter().zip(pool.counts));
         let total: i64 = counts.filter(|(shown, _)| is_wanted(**shown)).map(|(_, count)| count).sum();

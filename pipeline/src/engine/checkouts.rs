@@ -130,7 +130,11 @@ impl Stages {
         {
             return Err(Refusal::invalid("settlement_asset", "it must be one of the accepted assets"));
         }
-        if link.payer_fields.as_ref().is_some_and(|fields| fields.len() > 4) {
+        if link
+            .payer_fields
+            .as_ref()
+            .is_some_and(|fields| (1..fields.len()).any(|index| fields[..index].contains(&fields[index])))
+        {
             return Err(Refusal::invalid("payer_fields", "name each field once"));
         }
         validate(&link.tenant(), &order_for(link, now), &self.settings, now).map(drop).map_err(|mut refusal| {

@@ -1,8 +1,8 @@
 //! The public commands. Anyone may write them, so nothing in one can stop the shard, and each gets a reply.
 
 use stablepipe_schemas::{
-    Action, Address, AddressMode, AddressStatus, Checkout, Command, CreateOrder, Name, NewAddress, Order, Record,
-    Refusal, RefusalCode, Reply, Request, Tenant, Topic,
+    Action, Address, AddressMode, AddressStatus, Checkout, Command, CreateOrder, Name, NewAddress, Order, OrderId,
+    Record, Refusal, RefusalCode, Reply, Request, Tenant, Timestamp, Topic,
 };
 
 use super::{
@@ -46,17 +46,37 @@ impl Stages {
                 let home = Partition::new(Topic::EngineRequests, tenant.shard(shards));
                 turn.out.send_to(home, "", &request(&tenant, Action::Forward { command, at: turn.now }));
             }
-            Ok(tenant) => self.carry_out(&tenant, command, turn)?,
+            Ok(tenant) => drop(self.carry_out(&tenant, command, turn)?),
         }
         Ok(())
     }
 
-    pub(super) fn carry_out(&mut self, tenant: &Tenant, command: Command, turn: &mut Turn) -> Result<(), Fault> {
+    /// For a command that came by a detour. It keeps its own time, so that the detour does not eat into its window.
+    pub(super) fn carry_out_late(
+        &mut self,
+        tenant: &Tenant,
+        command: Command,
+        at: Timestamp,
+        turn: &mut Turn,
+    ) -> Result<(), Fault> {
+        turn.now = at;
+        let created = self.carry_out(tenant, command, turn)?.and_then(|id| self.orders.table.held(&id)).cloned();
+        created.map_or(Ok(()), |order| self.accept_overtaker(&order, turn))
+    }
+
+    /// Returns the order that it created, if it did.
+    fn carry_out(&mut self, tenant: &Tenant, command: Command, turn: &mut Turn) -> Result<Option<OrderId>, Fault> {
+        let events_before = turn.events;
         let outcome = match (&command.create, &command.cancel) {
             (Some(create), None) => self.create(tenant, create, None, turn),
             (None, Some(cancel)) => self.orders.cancel(tenant, &cancel.id, &mut self.instructions, turn),
             _ => Err(Refusal::invalid("command", "set exactly one of create and cancel").into()),
         };
+        let created = outcome
+            .as_ref()
+            .ok()
+            .filter(|_| command.create.is_some() && turn.events > events_before)
+            .map(|order| order.id);
         match outcome {
             Err(Declined::Unclaimed(address)) => {
                 turn.out.send(
@@ -67,7 +87,7 @@ impl Stages {
             }
             outcome => reply(command, Declined::sort(outcome)?, turn.out.shard(), turn.out),
         }
-        Ok(())
+        Ok(created)
     }
 
     /// Control has given the address to this tenant. It joins no pool, as only its orders should use it.

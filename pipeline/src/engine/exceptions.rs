@@ -1,8 +1,8 @@
 //! Keeps a record, for operators, of each transfer that paid nothing.
 
 use stablepipe_schemas::{
-    EventType, ExceptionId, ExceptionKind, ExceptionStatus, PaymentException, Resolution, ResolutionKind, Tenant,
-    Transfer, TransferId, TransferStatus,
+    EventType, ExceptionId, ExceptionKind, ExceptionStatus, PaymentException, Resolution, ResolutionKind, Stray,
+    StrayId, Tenant, Transfer, TransferId, TransferStatus,
 };
 
 use super::{
@@ -14,6 +14,7 @@ use crate::{Fault, table::Table};
 #[derive(Default)]
 pub struct Exceptions {
     pub table: Table<PaymentException>,
+    pub strays: Table<Stray>,
 }
 
 impl Exceptions {
@@ -31,6 +32,8 @@ impl Exceptions {
             Some(earlier) => (earlier.number, earlier.created_at, earlier.resolution.clone()),
             None => (turn.next(&transfer.tenant(), |counters| &mut counters.exceptions), turn.now, None),
         };
+        let tuple = StrayId::for_tuple(&transfer.chain, transfer.contract, transfer.address, transfer.amount);
+        self.strays.put(Stray { id: tuple, transfer_id: transfer.id });
         let (id, status) = (ExceptionId::for_transfer(transfer.id), ExceptionStatus::Open);
         self.table.put(PaymentException {
             id,

@@ -21,7 +21,8 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use stablepipe_schemas::{
     Amount, ChainProgress, ChainRecord, Counters, Event, EvmLog, Instruction, ManagedAddress, Name, Order,
-    PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally, RequestKey, Row, Topic, Transfer,
+    PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally, RequestKey, Row, Stray, Topic,
+    Transfer,
 };
 
 pub(crate) use self::commands::reply;
@@ -144,7 +145,7 @@ impl Stage for Engine {
         } else if Transfer::is(row) {
             Transfer::decode(row)?.is_open()
         } else {
-            ![PaymentException::is, RequestKey::is, Refund::is, RefundTally::is, PaymentLink::is]
+            ![PaymentException::is, RequestKey::is, Refund::is, RefundTally::is, PaymentLink::is, Stray::is]
                 .iter()
                 .any(|is| is(row))
         })
@@ -199,6 +200,7 @@ impl Stage for Engine {
         self.stages.orders.flush(&self.stages.instructions, out, flush);
         self.stages.confirmation.flush(out, flush);
         self.stages.exceptions.table.flush(out, flush);
+        self.stages.exceptions.strays.flush(out, flush);
         self.stages.refunds.flush(out);
         self.stages.links.flush(out, flush);
         self.stages.policies.flush(out, flush);

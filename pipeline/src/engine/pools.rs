@@ -18,8 +18,22 @@ const WARNING_INTERVAL: Duration = Duration::from_hours(1);
 impl Stages {
     /// Adds the addresses that are new, and returns them.
     pub(super) fn import(&mut self, tenant: &Tenant, import: ImportAddresses, turn: &mut Turn) -> Vec<ManagedAddress> {
-        let add = |new| self.add_address(tenant, new, import.mode, AddressStatus::Available, turn);
-        let added: Vec<_> = import.addresses.into_iter().filter_map(add).collect();
+        let mut added = Vec::new();
+        // The operator may have replaced the xpub while its refill was on the way, and retired that wallet.
+        if let Some(source) = import.source.as_ref().filter(|_| import.is_refill)
+            && self.pool_state(tenant, &source.chain).source.as_ref().is_none_or(|current| current.xpub != source.xpub)
+        {
+            return added;
+        }
+        for new in import.addresses {
+            let addresses = &self.instructions.addresses;
+            let is_listed =
+                addresses.find(tenant.env, &new.address).is_some_and(|it| addresses.listing(it, &new.chain).is_some());
+            // Only a person's own import brings a deleted address back.
+            if !(is_listed && import.source.is_some()) {
+                added.extend(self.add_address(tenant, new, import.mode, AddressStatus::Available, turn));
+            }
+        }
         for run in added.chunk_by(|left, right| left.chain == right.chain) {
             self.pool_state(tenant, &run[0].chain).warned_at = None;
         }

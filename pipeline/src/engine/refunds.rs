@@ -154,9 +154,27 @@ impl Stages {
             RefundEvidence::Final { movements, .. } => self.refunds.claim_settlement(&refund, &movements, turn)?,
         };
         let (now, status) = (turn.now, if failure.is_some() { RefundStatus::Failed } else { RefundStatus::Confirmed });
-        self.refunds.advance(id, status, turn, |refund| {
+        let refund = self.refunds.advance(id, status, turn, |refund| {
             (refund.confirmed_at, refund.failure_reason) = (failure.is_none().then_some(now), failure)
         })?;
+        self.reopen_if_unrefunded(&refund, turn)
+    }
+
+    pub(super) fn cancel_refund(&mut self, tenant: &Tenant, id: &str, turn: &mut Turn) -> Result<Refund, Declined> {
+        let refund = self.refunds.cancel(tenant, id, turn)?;
+        self.reopen_if_unrefunded(&refund, turn)?;
+        Ok(refund)
+    }
+
+    /// An exception that only a refund had resolved needs an operator again when no refund of it is left.
+    fn reopen_if_unrefunded(&mut self, refund: &Refund, turn: &mut Turn) -> Result<(), Fault> {
+        let transfer = refund.source_transfer_id;
+        let resolution = self.exceptions.of(transfer, turn)?.and_then(|exception| exception.resolution.as_ref());
+        let is_by_refund =
+            resolution.is_some_and(|it| it.kind == ResolutionKind::Refund && it.by.parse::<RefundId>().is_ok());
+        if is_by_refund && self.refunds.refunded(transfer, turn)? == Amount::ZERO {
+            self.exceptions.reopen(transfer, None, turn)?;
+        }
         Ok(())
     }
 }
@@ -181,7 +199,7 @@ impl Refunds {
         }
     }
 
-    pub fn cancel(&mut self, tenant: &Tenant, id: &str, turn: &mut Turn) -> Result<Refund, Declined> {
+    fn cancel(&mut self, tenant: &Tenant, id: &str, turn: &mut Turn) -> Result<Refund, Declined> {
         let (&Refund { id, status, .. }, now) = (self.find(tenant, id, turn)?, turn.now);
         if status != RefundStatus::Requested {
             return Err(Refusal::wrong_status(format!(
@@ -207,7 +225,8 @@ impl Refunds {
             refund.amount, refund.asset, refund.destination_address
         );
         for id in fitting.filter(|id| *id != refund.source_transfer_id) {
-            let settles = &mut self.tally(id, turn)?.settles;
+            // Per tenant, or a stranger could take the transfer first and make this refund fail.
+            let settles = &mut self.tally(TransferId::of(&refund.tenant().scope(&id.to_string())), turn)?.settles;
             if settles.is_none() {
                 *settles = Some(refund.id);
                 return Ok(None);

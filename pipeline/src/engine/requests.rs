@@ -14,23 +14,18 @@ impl Stages {
         let request = Request::decode(&message.value)?;
         let tenant = &request.tenant();
         let answer = match request.action {
-            // A command keeps its own time, so that a detour does not eat into its window.
-            Action::Forward { command, at } => {
-                turn.now = at;
-                return self.carry_out(tenant, command, turn);
-            }
+            Action::Forward { command, at } => return self.carry_out_late(tenant, command, at, turn),
             Action::ClaimFor { command, at, address } => {
-                turn.now = at;
                 self.adopt(tenant, &command, address, turn);
-                return self.carry_out(tenant, command, turn);
+                return self.carry_out_late(tenant, command, at, turn);
             }
             Action::DeriveAddresses { .. } => {
                 return Err(Fault::Halt("a request for control reached the engine".into()));
             }
             Action::ImportAddresses(import) => answer(Ok(self.import(tenant, import, turn))),
             Action::UpdateAddress(id, patch) => answer(self.update_address(tenant, &id, patch, turn)),
-            Action::ListAddresses { chain, status, offset, limit } => {
-                answer(Ok(self.instructions.addresses.list(tenant, chain.as_deref(), status, offset, limit)))
+            Action::ListAddresses { chain, statuses, offset, limit } => {
+                answer(Ok(self.instructions.addresses.list(tenant, chain.as_deref(), &statuses, offset, limit)))
             }
             Action::GetPools => {
                 let mut levels: Vec<_> = self.instructions.addresses.levels(tenant).map(|(level, _)| level).collect();
@@ -61,7 +56,7 @@ impl Stages {
             }
             Action::CreateRefund(id, new) => answer(self.create_refund(tenant, id, new, turn)),
             Action::SubmitRefund { id, tx_hash } => answer(self.refunds.submit(tenant, &id, tx_hash, turn)),
-            Action::CancelRefund(id) => answer(self.refunds.cancel(tenant, &id, turn)),
+            Action::CancelRefund(id) => answer(self.cancel_refund(tenant, &id, turn)),
             Action::JudgeRefund(id, evidence) => return self.judge_refund(id, evidence, turn),
             Action::Rescan { chain, block, movements } => answer(self.rescan(tenant, &chain, &block, movements, turn)),
             Action::CreateCheckout(create, checkout) => answer(self.create_checkout(tenant, &create, checkout, turn)),

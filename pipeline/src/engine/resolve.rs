@@ -1,8 +1,8 @@
 //! Decisions on exceptions, by an operator or by an org's policy. Accepting is the only way around an exact match.
 
 use stablepipe_schemas::{
-    Amount, ExceptionKind, OrderId, PaymentException, Refusal, Resolution, ResolutionKind, Resolve, Status, Tenant,
-    TransferId, TransferStatus,
+    Amount, ExceptionKind, ExceptionStatus, Order, OrderId, PaymentException, Refusal, Resolution, ResolutionKind,
+    Resolve, Status, Stray, StrayId, Tenant, TransferId, TransferStatus,
 };
 
 use super::{
@@ -115,7 +115,15 @@ impl Stages {
         }
         let (Some(order), Some(first)) = (accept_for, transfers.first()) else { return Ok(()) };
         self.orders.table.fetch(&order, turn.archive)?;
-        self.orders.table.edit(&order).accepted.extend(transfers);
+        let accepted = &mut self.orders.table.edit(&order).accepted;
+        // These take the place of any that a reorg took away, which would otherwise hold the order back for good.
+        for id in std::mem::take(accepted) {
+            match self.confirmation.transfers.fetch(&id, turn.archive)?.map(|transfer| transfer.status) {
+                Some(TransferStatus::Reverted) => self.exceptions.reopen(id, None, turn)?,
+                _ => accepted.push(id),
+            }
+        }
+        accepted.extend(transfers);
         self.settle(order, first, turn)
     }
 
@@ -134,6 +142,28 @@ impl Stages {
         Ok(())
     }
 
+    /// A command that came by way of another shard can arrive after the block that pays it. That transfer is an exact
+    /// match all the same, and must not be left as an exception because of our own delay.
+    pub(super) fn accept_overtaker(&mut self, order: &Order, turn: &mut Turn) -> Result<(), Fault> {
+        for place in &order.instructions {
+            let key = StrayId::for_tuple(&place.chain, place.contract, place.address, order.amount);
+            let Some(&Stray { transfer_id, .. }) = self.exceptions.strays.fetch(&key, turn.archive)? else { continue };
+            let fits = self.exceptions.of(transfer_id, turn)?.is_some_and(|it| {
+                let is_timely = (order.valid_from..=order.valid_until).contains(&it.transfer.block_time);
+                it.status == ExceptionStatus::Open
+                    && it.transfer.tenant() == order.tenant()
+                    && it.transfer.detected_at >= order.created_at
+                    && is_timely
+            });
+            if fits {
+                let resolution =
+                    Resolution { kind: ResolutionKind::Accept, by: "exact match".into(), note: None, at: turn.now };
+                return self.apply_resolution(&[transfer_id], Some(order.id), &resolution, turn);
+            }
+        }
+        Ok(())
+    }
+
     /// Accepts a new exception if the org's policy says so and there is no doubt which order it is for.
     pub(super) fn accept_by_policy(
         &mut self,
@@ -147,8 +177,11 @@ impl Stages {
         let is_asked_for = order.instructions.iter().any(|place| {
             (&place.chain, place.contract, place.address) == (&transfer.chain, transfer.contract, transfer.address)
         });
-        let is_alone =
-            addresses.find(transfer.env, &transfer.address).is_some_and(|account| !addresses.is_shared(account));
+        // A single address serves other orders during a quarantine, and one of their payers may be late.
+        let is_alone = addresses.find(transfer.env, &transfer.address).is_some_and(|account| {
+            !addresses.is_shared(account)
+                && self.instructions.on(account, Amount::ZERO..=Amount::MAX).all(|near| near.hold.order == order.id)
+        });
         let amount_fits =
             transfer.amount == order.amount || (transfer.amount > order.amount && policy.accept_overpaid && is_alone);
         let time_fits = kind == ExceptionKind::Overpaid || (kind == ExceptionKind::Late && policy.accept_late);

@@ -126,12 +126,13 @@ impl<'a, S: Stage> Driver<'a, S> {
             if applied == Applied::Fully {
                 *offset = message.offset + 1;
             }
-            if self.out.is_full() {
+            let is_full = self.out.is_full();
+            if is_full {
                 self.session.send(&mut self.out)?;
             }
             self.uncounted_inputs += 1;
             // Reading the clock costs too much to do for every command.
-            if (input > 0 || self.uncounted_inputs.is_multiple_of(64)) && Instant::now() > deadline {
+            if (is_full || input > 0 || self.uncounted_inputs.is_multiple_of(64)) && Instant::now() > deadline {
                 break;
             }
         }

@@ -20,8 +20,10 @@ pub struct Rows {
     topics: Vec<(Topic, u32)>,
     recent: Changes,
     /// Changes that a thread is writing, so that the stage need not wait for the disk.
-    saving: Option<(Arc<Changes>, JoinHandle<Result<(), Fault>>)>,
+    saving: Option<(Arc<Changes>, SavingThread)>,
 }
+
+type SavingThread = JoinHandle<Result<(), Fault>>;
 
 /// A topic's number and a digest of the row's key: short, and quick to sort.
 type RowKey = (u32, [u64; 2]);

@@ -15,6 +15,9 @@ use crate::{
 /// A transaction that no node knows after this long was dropped or mistyped.
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
 
+/// Keeps a verdict within the size of a record.
+const MOST_MOVEMENTS: usize = 5000;
+
 /// A chain, its node, and how often to ask it.
 pub type Lookout = (Chain, Arc<dyn Node>, Duration);
 
@@ -77,17 +80,23 @@ async fn look(
     node.check_network().await?;
     // Read first: a block that is canonical afterwards, at or below this mark, is final.
     let Some(finalized) = node.header(BlockRef::Finalized).await? else { return Ok(()) };
+    let mut state = Ok(());
     for id in ids {
         let Some(Waiting { refund, not_before }) = waiting.get_mut(&id).filter(|it| it.not_before <= finalized.number)
         else {
             continue;
         };
         let is_overdue = |time| refund.submitted_at.is_some_and(|at| at + LONGEST_WAIT < time);
-        let evidence = match node.transaction(refund.tx_hash.as_deref().unwrap_or_default()).await? {
+        let found = node.transaction(refund.tx_hash.as_deref().unwrap_or_default()).await;
+        // One hash that the node fails on must not hold up the other refunds.
+        let Ok(found) = found.map_err(|fault| state = Err(fault)) else { continue };
+        let evidence = match found {
             Some(mined) if mined.block.number <= finalized.number && !mined.has_succeeded => RefundEvidence::Failed,
             Some(mined) if mined.block.number <= finalized.number => {
-                let movements =
+                let mut movements =
                     evm_movements(chain, &mined.block, &mined.logs, |address| *address == refund.destination_address);
+                movements.retain(|movement| (movement.contract, movement.amount) == (refund.contract, refund.amount));
+                movements.truncate(MOST_MOVEMENTS);
                 RefundEvidence::Final { block_number: mined.block.number, movements }
             }
             // By the chain's time too, so that a node that lags fails no refund.
@@ -106,5 +115,5 @@ async fn look(
         verdicts.send(Topic::EngineRequests, "", &request);
         waiting.remove(&id);
     }
-    Ok(())
+    state
 }

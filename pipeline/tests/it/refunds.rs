@@ -82,3 +82,17 @@ fn the_token_the_amount_and_the_destination_must_all_be_right() {
         assert_eq!(settle(&mut shop, &refund, mistake).0, RefundStatus::Failed);
     }
 }
+
+#[test]
+fn an_exception_is_open_again_when_its_only_refund_comes_to_nothing() {
+    let (mut shop, order) = paid_shop();
+    let twice = shop.pay(&order);
+    shop.mine_until_final();
+    let (exception_id, destination_address) =
+        (Some(shop.exception_of(&twice).unwrap().id.to_string()), STRANGER.to_string());
+    let new = NewRefund { payment_order_id: None, exception_id, amount: usd("25"), destination_address };
+    let refund: Refund = shop.request("acme", Action::CreateRefund(RefundId([1; 16]), new)).unwrap();
+    assert_eq!(shop.exception_of(&twice).unwrap().status, ExceptionStatus::Resolved);
+    settle(&mut shop, &refund, |movement| movement.to = address(9));
+    assert_eq!(shop.exception_of(&twice).unwrap().status, ExceptionStatus::Open);
+}

@@ -111,3 +111,71 @@ fn a_policy_accepts_only_what_it_names() {
         }
     }
 }
+
+#[test]
+fn a_policy_does_not_take_a_late_payers_money_for_the_next_order_on_the_address() {
+    let mut shop = Shop::empty(1);
+    shop.import("acme", BASE, AddressMode::Single, &[1]);
+    shop.tell("acme", Action::UpdatePolicy(PolicyPatch { accept_late: Some(true), accept_overpaid: Some(true) }));
+    let earlier = shop.order("100");
+    shop.cancel(&earlier).unwrap();
+    let next = shop.order("10");
+    shop.pay_with(&earlier, |payment| payment.amount = usd("99.90"));
+    assert_eq!(shop.history(&next), [Created]);
+}
+
+#[test]
+fn accepting_a_younger_part_reverts_nothing_and_waits_for_it() {
+    let mut shop = Shop::open();
+    let order = shop.order("25");
+    let first = shop.pay_with(&order, |payment| payment.amount = usd("10"));
+    shop.mine(BASE, CONFIRMED_DEPTH);
+    let second = shop.pay_with(&order, |payment| payment.amount = usd("15"));
+    [&first, &second].into_iter().for_each(|part| drop(shop.resolve(Accept, &[part]).unwrap()));
+    shop.mine(BASE, FINAL_DEPTH - 1);
+    assert_eq!(shop.history(&order), [Created, Detected, Confirmed]);
+    shop.mine(BASE, 1);
+    assert_eq!(shop.history(&order), [Created, Detected, Confirmed, Finalized]);
+}
+
+#[test]
+fn a_new_acceptance_replaces_one_that_was_reverted() {
+    let mut shop = Shop::open();
+    let order = shop.order("25");
+    let lost = shop.pay_with(&order, |payment| payment.amount = usd("24"));
+    shop.resolve(Accept, &[&lost]).unwrap();
+    shop.reorg_out(&lost);
+    let resent = shop.pay_with(&order, |payment| payment.amount = usd("24"));
+    shop.resolve(Accept, &[&resent]).unwrap();
+    shop.mine_until_final();
+    assert_eq!(shop.history(&order), [Created, Detected, Reverted, Detected, Confirmed, Finalized]);
+}
+
+#[test]
+fn a_forwarded_command_finds_the_payment_that_overtook_it() {
+    for (delay, expected) in [(5, &[Created, Detected, Confirmed, Finalized][..]), (12, &[Created, Expired])] {
+        let mut shop = Shop::open();
+        let (create, at) = (CreateOrder { address: Some(address(1).to_string()), ..shop.wish("25") }, shop.now);
+        shop.wait(minutes(delay));
+        shop.include(&Payment {
+            chain: BASE.into(),
+            asset: "USDC".into(),
+            from: STRANGER,
+            to: address(1),
+            amount: usd("25"),
+            tx: 999,
+        });
+        shop.wait(minutes(60));
+        shop.mine_until_final();
+        let command = Command {
+            request_id: "r".into(),
+            org: "acme".into(),
+            env: "live".into(),
+            create: Some(create),
+            cancel: None,
+        };
+        shop.tell("acme", Action::Forward { command, at });
+        shop.mine(BASE, 1);
+        assert_eq!(shop.history(&shop.all::<Order>()[0]), expected);
+    }
+}

@@ -224,7 +224,8 @@ impl Shop {
 
     pub fn import(&mut self, org: &str, chain: &str, mode: AddressMode, numbers: &[u8]) -> usize {
         let new = |number: &u8| NewAddress { chain: chain.into(), address: address(*number), label: None };
-        let import = ImportAddresses { mode, addresses: numbers.iter().map(new).collect(), source: None };
+        let import =
+            ImportAddresses { mode, addresses: numbers.iter().map(new).collect(), source: None, is_refill: false };
         self.request::<Vec<ManagedAddress>>(org, Action::ImportAddresses(import)).unwrap().len()
     }
 

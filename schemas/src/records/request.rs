@@ -42,7 +42,7 @@ pub enum Action {
     UpdateAddress(String, AddressPatch),
     ListAddresses {
         chain: Option<Name>,
-        status: Option<AddressStatus>,
+        statuses: Vec<AddressStatus>,
         offset: usize,
         limit: usize,
     },
@@ -101,6 +101,7 @@ pub struct ImportAddresses {
     pub addresses: Vec<NewAddress>,
     /// Where they were derived from.
     pub source: Option<XpubSource>,
+    pub is_refill: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

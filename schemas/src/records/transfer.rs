@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Amount, Env, ExceptionId, Name, OrderId, Timestamp, TransferId, codec::keyed_by_id, tenant::has_tenant,
-    text::text_enum,
+    Address, Amount, Env, ExceptionId, Name, OrderId, StrayId, Timestamp, TransferId, codec::keyed_by_id,
+    tenant::has_tenant, text::text_enum,
 };
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -103,3 +103,12 @@ text_enum! {
 text_enum! {
     ExceptionStatus { Open = "open", Resolved = "resolved", Reverted = "reverted" }
 }
+
+/// The latest exception on a six-tuple.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Stray {
+    pub id: StrayId,
+    pub transfer_id: TransferId,
+}
+
+keyed_by_id!(Stray, StrayId, EngineState, |_| false);

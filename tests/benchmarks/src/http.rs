@@ -109,7 +109,7 @@ impl<'a> Bench<'a> {
         Ok(rate(times))
     }
 
-    fn open_shop(&self, arena: &mut Arena, roles: &str) -> anyhow::Result<String> {
+    pub fn open_shop(&self, arena: &mut Arena, roles: &str) -> anyhow::Result<String> {
         arena.start(roles)?;
         let is_ready = |arena: &Arena| {
             self.tokio.block_on(async { self.client.get(arena.url() + "/readyz").send().await?.error_for_status() })
@@ -119,9 +119,19 @@ impl<'a> Bench<'a> {
         Ok(answer["key"].as_str().context("no key came back")?.into())
     }
 
-    fn call(&self, arena: &Arena, path: &str, key: &str, body: &Value) -> anyhow::Result<Value> {
-        let request = self.client.post(arena.url() + path).bearer_auth(key).json(body);
+    pub fn call(&self, arena: &Arena, path: &str, key: &str, body: &Value) -> anyhow::Result<Value> {
+        let request = self
+            .client
+            .post(arena.url() + path)
+            .bearer_auth(key)
+            .header("Idempotency-Key", rand::random::<u64>())
+            .json(body);
         self.tokio.block_on(async { Ok(request.send().await?.error_for_status()?.json().await?) })
+    }
+
+    pub fn get(&self, arena: &Arena, path: &str, key: &str) -> anyhow::Result<Bytes> {
+        let request = self.client.get(arena.url() + path).bearer_auth(key);
+        self.tokio.block_on(async { Ok(request.send().await?.error_for_status()?.bytes().await?) })
     }
 
     /// Requests per second. Each must succeed.

@@ -4,6 +4,7 @@ mod contestant;
 mod http;
 mod latency;
 mod lifecycle;
+mod operations;
 mod stores;
 mod workload;
 
@@ -44,8 +45,8 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Row {
-    name: &'static str,
+struct Row<'a> {
+    name: &'a str,
     unit: &'static str,
     ours: f64,
     peer: f64,
@@ -68,13 +69,13 @@ impl Args {
         }
     }
 
-    fn print(&self, name: &'static str, unit: &'static str, ours: f64, peer: f64) {
+    fn print(&self, name: &str, unit: &'static str, ours: f64, peer: f64) {
         let ratio = if unit.ends_with("/s") { ours / peer } else { peer / ours };
         if !self.wants(&[name]) {
         } else if self.json {
             println!("{}", serde_json::json!(Row { name, unit, ours, peer, ratio }));
         } else {
-            println!("{name:<16} {ours:>12.1} {peer:>12.1} {ratio:>7.2}  {unit}");
+            println!("{name:<28} {ours:>12.1} {peer:>12.1} {ratio:>7.2}  {unit}");
         }
     }
 }
@@ -82,7 +83,7 @@ impl Args {
 fn main() -> anyhow::Result<()> {
     let args = &Args::parse();
     if !args.json {
-        println!("{:<16} {:>12} {:>12} {:>7}", "name", "ours", "peer", "ratio");
+        println!("{:<28} {:>12} {:>12} {:>7}", "name", "ours", "peer", "ratio");
     }
     let payments = args.scaled(1_000_000);
     let lifecycle = |contestant, rows| args.wants(rows).then(|| lifecycle::run(args, contestant, payments)).transpose();
@@ -129,6 +130,15 @@ fn main() -> anyhow::Result<()> {
         for (name, endpoints) in [("webhooks", 1), ("webhooks_fanout", 10)] {
             if args.wants(&[name]) {
                 args.print(name, "deliveries/s", bench.webhooks(args.scaled(300_000), endpoints)?, bare);
+            }
+        }
+    }
+    for (name, contestant) in [("sizes_embedded", Contestant::Embedded), ("sizes_cluster", Contestant::OnKafka)] {
+        // They take long, so they run only if named.
+        if args.wants(&[name]) && (args.smoke || !args.rows.is_empty()) {
+            let small = operations::run(args, contestant.clone(), (payments / 100).max(100))?;
+            for ((call, large), (_, small)) in operations::run(args, contestant, payments)?.into_iter().zip(small) {
+                args.print(&format!("{name}.{call}"), "ms, against a hundredth of the data", large, small);
             }
         }
     }

@@ -39,8 +39,12 @@ impl Workload {
         let addresses: Vec<_> = (0..most_open).map(|_| random.random()).collect();
         for chunk in addresses.chunks(10_000) {
             let new = |bytes: &[u8; 20]| NewAddress { chain: CHAIN.into(), address: Address::Evm(*bytes), label: None };
-            let import =
-                ImportAddresses { mode: AddressMode::Single, addresses: chunk.iter().map(new).collect(), source: None };
+            let import = ImportAddresses {
+                mode: AddressMode::Single,
+                addresses: chunk.iter().map(new).collect(),
+                source: None,
+                is_refill: false,
+            };
             let request = Request {
                 request_id: "import".into(),
                 org: ORG.into(),

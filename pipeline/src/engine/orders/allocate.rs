@@ -26,7 +26,7 @@ pub fn allocate(
         let addresses = &instructions.addresses;
         let own = addresses.find(tenant.env, &address).filter(|account| addresses.tenant(*account) == tenant);
         let is_listed =
-            |account: &Account| wish.pairs.iter().any(|(chain, _)| addresses.listing(*account, &chain.name).is_some());
+            |account: &Account| wish.pairs.iter().all(|(chain, _)| addresses.listing(*account, &chain.name).is_some());
         own.filter(is_listed).ok_or(Declined::Unclaimed(address))
     });
     let mut search = Search { tenant, named: named.transpose()?, instructions };

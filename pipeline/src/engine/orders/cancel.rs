@@ -38,9 +38,7 @@ impl Orders {
     ) -> Result<Order, Declined> {
         let &Order { id, status, .. } = self.find(tenant, id, turn)?;
         if !status.may_become(end) {
-            return Err(
-                Refusal::wrong_status(format!("only a created order can be {end}, and this one is {status}")).into()
-            );
+            return Err(Refusal::wrong_status(format!("this order is {status}, so it cannot be {end}")).into());
         }
         let order = self.table.edit(&id);
         self.deadlines.disarm(order);

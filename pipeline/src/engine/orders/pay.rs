@@ -42,7 +42,7 @@ impl Orders {
 
         point_at(order, best);
         // Also if another transfer is left but has not passed the threshold: the order must not stay confirmed.
-        if reached < certainty(order.status) {
+        if moved.status == TransferStatus::Reverted && reached < certainty(order.status) {
             advance(order, Status::Reverted, Reason::ChainReorg, Some((moved, 0)), turn);
             match best {
                 Some(_) => {}
