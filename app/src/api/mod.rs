@@ -28,6 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use addresses::MOST_ADDRESSES;
 pub use error::ApiError;
 pub use extract::Body;
 pub use routes::routes;

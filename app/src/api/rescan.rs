@@ -15,7 +15,7 @@ use super::{
     reply::{Found, reply},
 };
 
-pub const MOST_BLOCKS: u32 = 1000;
+const MOST_BLOCKS: u32 = 1000;
 const BLOCKS_IN_FLIGHT: usize = 8;
 const MOVEMENTS_PER_REQUEST: usize = 5000;
 

@@ -7,8 +7,8 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use super::{Call, Connection, address_file::Entry};
+use crate::api::MOST_ADDRESSES;
 
-const ADDRESSES_PER_REQUEST: usize = 10_000;
 const BLOCKS_PER_REQUEST: u32 = 200;
 
 pub fn spinner(doing: &'static str) -> ProgressBar {
@@ -23,7 +23,7 @@ fn count(answer: &Value, field: &str) -> u64 {
 
 pub async fn import(connection: &Connection, entries: &[Entry], mode: &str) -> anyhow::Result<()> {
     let (progress, mut imported) = (ProgressBar::new(entries.len() as u64), 0);
-    for batch in entries.chunks(ADDRESSES_PER_REQUEST) {
+    for batch in entries.chunks(MOST_ADDRESSES) {
         let answer =
             connection.send(&Call::post("/v1/addresses/import", json!({ "addresses": batch, "mode": mode }))).await;
         let answer = answer.map_err(|error| name_line(error, batch));

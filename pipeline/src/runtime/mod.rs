@@ -4,6 +4,7 @@ mod client;
 mod directory;
 mod driver;
 mod inputs;
+mod ledger;
 mod listed;
 mod listing;
 mod producer;

@@ -1,9 +1,8 @@
 //! Delivers one endpoint's events: reads them and the ledger, does what the lane says, and records each attempt.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures_util::future::try_join;
-use stablepipe_schemas::{Attempt, Delivery, DeliveryStatus, Endpoint, Event, EventId, Record, Topic};
+use stablepipe_schemas::{Attempt, Delivery, DeliveryStatus, Endpoint, Event, EventId};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -11,12 +10,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Sink, listing::owner};
-use crate::{
-    Fault,
-    lane::Lane,
-    ports::{StoreRow, StoreTable, wall_clock},
+use super::{
+    Sink,
+    ledger::{Ledger, Recorded},
 };
+use crate::{lane::Lane, ports::wall_clock};
 
 const REQUESTS_IN_FLIGHT: usize = 32;
 const PAGE_EVENTS: i64 = 256;
@@ -27,8 +25,6 @@ const UNRECORDED_RESULTS: usize = 512;
 const CURSOR_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a stopping sender waits for requests in flight and for the ledger.
 const STOP_GRACE: Duration = Duration::from_secs(3);
-
-type Recorded = Vec<(Event<'static>, Option<Delivery>)>;
 
 enum Done {
     Read(Recorded),
@@ -127,7 +123,7 @@ impl Sender {
             && let Some(sequence) = self.lane.next(wall_clock())
         {
             self.requests += 1;
-            self.tasks.spawn(self.ledger.clone().attempt(sequence, self.cache.remove(&sequence)));
+            self.tasks.spawn(attempt(self.ledger.clone(), sequence, self.cache.remove(&sequence)));
         }
     }
 
@@ -204,84 +200,17 @@ impl Sender {
     }
 }
 
-/// One endpoint's rows in the store.
-#[derive(Clone)]
-struct Ledger {
-    sink: Arc<Sink>,
-    endpoint: Arc<Endpoint>,
-}
-
-impl Ledger {
-    /// Our own faults use up none of the merchant's attempts: wait them out.
-    async fn persist<T, F: Future<Output = Result<T, Fault>>>(&self, work: impl Fn() -> F) -> T {
-        loop {
-            match work().await {
-                Ok(value) => return value,
-                Err(fault) => tracing::warn!(endpoint = %self.endpoint.id, "will retry: {fault}"),
-            }
-            sleep(Duration::from_secs(2)).await;
-        }
-    }
-
-    async fn floor(&self) -> Result<i64, Fault> {
-        Ok(self.sink.store.cursor(&self.endpoint.id.to_string()).await?.unwrap_or(self.endpoint.first_sequence))
-    }
-
-    /// Stops at the first event that is not in the store yet.
-    async fn read(&self, sequences: Range<i64>) -> Result<Recorded, Fault> {
-        let (store, tenant, endpoint) =
-            (&self.sink.store, owner(&Topic::Events, &self.endpoint.tenant()), self.endpoint.id.to_string());
-        let events = store.read(StoreTable::Events, &tenant, sequences.clone());
-        let (events, deliveries) =
-            try_join(events, store.read(StoreTable::Deliveries, &endpoint, sequences.clone())).await?;
-        let mut deliveries = deliveries.into_iter().peekable();
-        let unbroken = events.into_iter().zip(sequences).take_while(|(row, sequence)| row.number == *sequence);
-        let pair = |(row, _): (StoreRow, i64)| {
-            let delivery = deliveries.next_if(|delivery| delivery.number == row.number);
-            Ok((Event::decode(&row.body)?, delivery.map(|row| Delivery::decode(&row.body)).transpose()?))
-        };
-        unbroken.map(pair).collect()
-    }
-
-    /// Waiting in silence for an event that the store has lost would stop the endpoint for good.
-    async fn read_stored(&self, sequences: Range<i64>, stored: i64) -> Result<Recorded, Fault> {
-        let first = sequences.start;
-        let found = self.read(sequences).await?;
-        if found.is_empty() && first < stored {
-            metrics::counter!("stablepipe_webhook_gaps_total").increment(1);
-            return Err(Fault::Retry(format!(
-                "the store has lost event {first}; rewind the webhooks group to write it again"
-            )));
-        }
-        Ok(found)
-    }
-
-    async fn attempt(self, sequence: i64, cached: Option<Event<'static>>) -> Done {
-        let read = async || Ok(self.read_stored(sequence..sequence + 1, sequence + 1).await?.remove(0));
-        let (event, earlier) = match cached {
-            Some(event) => (event, None),
-            None => self.persist(read).await,
-        };
-        match earlier {
-            Some(delivery) if delivery.status != DeliveryStatus::Failed => Done::Obsolete(sequence, delivery),
-            earlier => {
-                let attempt = self.persist(|| self.sink.courier.deliver(&self.endpoint, &event)).await;
-                Done::Attempted { sequence, event_id: event.id, earlier, attempt }
-            }
-        }
-    }
-
-    async fn write(&self, results: &[(i64, Delivery)], floor: Option<i64>) -> Result<(), Fault> {
-        let (store, endpoint) = (&self.sink.store, self.endpoint.id.to_string());
-        let row = |(number, delivery): &(i64, Delivery)| StoreRow {
-            number: *number,
-            version: delivery.version(),
-            body: delivery.encode(),
-        };
-        store.write(StoreTable::Deliveries, &endpoint, results.iter().map(row).collect()).await?;
-        match floor {
-            Some(floor) => store.advance_cursor(&endpoint, floor).await,
-            None => Ok(()),
+async fn attempt(ledger: Ledger, sequence: i64, cached: Option<Event<'static>>) -> Done {
+    let read = async || Ok(ledger.read_stored(sequence..sequence + 1, sequence + 1).await?.remove(0));
+    let (event, earlier) = match cached {
+        Some(event) => (event, None),
+        None => ledger.persist(read).await,
+    };
+    match earlier {
+        Some(delivery) if delivery.status != DeliveryStatus::Failed => Done::Obsolete(sequence, delivery),
+        earlier => {
+            let attempt = ledger.persist(|| ledger.sink.courier.deliver(&ledger.endpoint, &event)).await;
+            Done::Attempted { sequence, event_id: event.id, earlier, attempt }
         }
     }
 }

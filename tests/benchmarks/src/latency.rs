@@ -1,6 +1,9 @@
 //! The time from writing a block record to reading its `payment.detected` events, as committed.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 use anyhow::ensure;
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -12,6 +15,9 @@ use crate::{
     contestant::{Arena, Contestant, EVENTS, PATIENCE, settle_disk},
     workload::{Referee, Workload},
 };
+
+/// Orders are made this many blocks before they are paid: Streams can let a block overtake a command just before it.
+const ORDERS_AHEAD: usize = 50;
 
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -49,7 +55,7 @@ pub fn run(args: &Args, contestant: Contestant, pace: Pace, percentile: usize) -
     Ok(delays[(delays.len() - 1) * percentile / 100].as_secs_f64() * 1e3)
 }
 
-/// Each order is made about half an interval before the block that pays it. Returns when each payment's block was written.
+/// Commands and blocks take turns. Returns when each payment's block was written.
 fn feed(log: &dyn Log, workload: &mut Workload, pace: Pace) -> anyhow::Result<Vec<Instant>> {
     // The watcher first reads past the warm-up.
     let mut due = Instant::now() + Duration::from_secs(2);
@@ -59,12 +65,17 @@ fn feed(log: &dyn Log, workload: &mut Workload, pace: Pace) -> anyhow::Result<Ve
         due += pace.block_interval.mul_f64(random.random_range(0.2..0.8));
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     };
-    let mut mined_at = Vec::new();
-    for _ in 0..pace.blocks {
-        let (commands, numbers) = workload.create(pace.payments_per_block);
-        let block = workload.mine(numbers);
+    let (mut mined_at, mut unpaid) = (Vec::new(), VecDeque::new());
+    for step in 0..pace.blocks + ORDERS_AHEAD {
         next_beat();
-        log.append(&commands)?;
+        if step < pace.blocks {
+            let (commands, numbers) = workload.create(pace.payments_per_block);
+            log.append(&commands)?;
+            unpaid.push_back(numbers);
+        }
+        let Some(block) = unpaid.pop_front_if(|_| step >= ORDERS_AHEAD).map(|numbers| workload.mine(numbers)) else {
+            continue;
+        };
         next_beat();
         mined_at.extend(std::iter::repeat_n(Instant::now(), pace.payments_per_block));
         log.append(&block)?;
@@ -76,7 +87,7 @@ fn watch(log: &dyn Log, payments: usize) -> anyhow::Result<Vec<Option<Instant>>>
     let (mut reader, mut referee) = (log.reader(&[(EVENTS, 0)])?, Referee::default());
     let (mut detected_at, mut left, started) = (vec![None; payments], payments, Instant::now());
     while left > 0 {
-        ensure!(started.elapsed() < PATIENCE, "{left} payments were never detected");
+        ensure!(started.elapsed() < PATIENCE / 5, "{left} payments were never detected");
         let Some(message) = reader.next(0)? else {
             reader.wait(Duration::from_millis(100))?;
             continue;

@@ -14,6 +14,9 @@ use crate::{
 
 const EVENTS_PER_PAYMENT: usize = 4;
 
+/// An engine that has committed nothing for this long has no input left.
+const SETTLED_AFTER: Duration = Duration::from_secs(8);
+
 pub struct Outcome {
     pub per_second: f64,
     pub peak_megabytes: f64,
@@ -45,6 +48,33 @@ pub fn run(args: &Args, contestant: Contestant, payments: usize) -> anyhow::Resu
         peak_megabytes = arena.peak_megabytes()?;
     }
     Ok(Outcome { per_second: check_and_time(&*log, payments)?, peak_megabytes })
+}
+
+/// Kills the engine twice amid the backlog, while rows trail their events. Returns the seconds until it is at work again.
+pub fn with_crashes(args: &Args, contestant: Contestant, payments: usize) -> anyhow::Result<f64> {
+    let mut arena = Arena::new(args, contestant)?;
+    let per_block = payments.div_ceil(640);
+    let log = arena.log()?;
+    Workload::start(&*log, per_block * (FINAL_DEPTH + 2))?.pour(&*log, payments, per_block)?;
+    drop(log);
+    let mut slowest = Duration::ZERO;
+    for is_last in [false, false, true] {
+        let started = Instant::now();
+        arena.start("engine")?;
+        arena.wait_until(|arena| Ok(arena.inputs_done().is_some()))?;
+        slowest = slowest.max(started.elapsed());
+        let (mut done, mut changed_at) = (None, Instant::now());
+        arena.wait_until(|arena| {
+            let now_done = arena.inputs_done();
+            if std::mem::replace(&mut done, now_done) != now_done {
+                changed_at = Instant::now();
+            }
+            Ok(changed_at.elapsed() > SETTLED_AFTER || (!is_last && done > Some(payments as i64 / 5)))
+        })?;
+        arena.stop();
+    }
+    check_and_time(&*arena.log()?, payments)?;
+    Ok(slowest.as_secs_f64())
 }
 
 /// Goes by the log's own timestamps, and leaves out the first fifth, in which a JVM warms up.

@@ -102,6 +102,16 @@ fn main() -> anyhow::Result<()> {
         args.print("embedded", "payments/s", ours.per_second, peer.per_second);
     }
 
+    if args.wants(&["restart"]) {
+        // Enough work that a debug build is still busy when it is killed.
+        let restart = |contestant| lifecycle::with_crashes(args, contestant, payments.max(15_000));
+        args.print(
+            "restart",
+            "s on Kafka, against embedded",
+            restart(Contestant::OnKafka)?,
+            restart(Contestant::Embedded)?,
+        );
+    }
     if args.wants(&["latency_default"]) {
         let median = |contestant| latency::run(args, contestant, Pace::QUIET, 50);
         args.print("latency_default", "ms", median(Contestant::OnKafka)?, median(Contestant::streams("rocksdb", &[]))?);
