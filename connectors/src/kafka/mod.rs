@@ -7,11 +7,19 @@ mod schema_ids;
 mod topics;
 mod writer;
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
+    error::{
+        KafkaError,
+        RDKafkaErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator},
+    },
     producer::{FutureProducer, FutureRecord},
 };
 use serde::Deserialize;
@@ -129,10 +137,22 @@ impl Log for KafkaLog {
         let consumer = self.clients.consumer(&[("group.id", &self.clients.name(&group))])?;
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.clients.name(&partition.topic), partition.index);
-        let found = consumer.committed_offsets(list, CALL_TIMEOUT).and_then(|list| {
-            let element = &list.elements()[0];
-            element.error().map(|()| element.offset())
-        });
+        let deadline = Instant::now() + 3 * CALL_TIMEOUT;
+        let found = loop {
+            let found = consumer.committed_offsets(list.clone(), CALL_TIMEOUT).and_then(|list| {
+                let element = &list.elements()[0];
+                element.error().map(|()| element.offset())
+            });
+            // A new cluster elects its coordinators on first use, and they move when brokers do.
+            match found.as_ref().err().and_then(KafkaError::rdkafka_error_code) {
+                Some(NotCoordinator | CoordinatorNotAvailable | CoordinatorLoadInProgress)
+                    if Instant::now() < deadline =>
+                {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                _ => break found,
+            }
+        };
         Ok(match found.map_err(Fault::retry(format!("reading the offsets of group {group}")))? {
             Offset::Offset(offset) => Some(offset),
             _ => None,
