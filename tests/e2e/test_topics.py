@@ -26,7 +26,9 @@ def test_confluents_client_reads_events_and_orders_through_our_registry(deployme
     assert [step["status"] for step in row["timeline"]] == PAID
 
 
-def test_every_topic_decodes(deployment, shop):
+def test_every_topic_decodes(own_deployment, own_shop):
+    # Other tests write JSON and junk to the shared deployment's commands.
+    deployment, shop = own_deployment, own_shop
     shop.sell()
     shop.order()
     shop.final_exceptions()
