@@ -1,24 +1,41 @@
 """A merchant's webhook endpoint."""
 
 import json
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
 
+import standardwebhooks
 from stableops import verify_webhook_signature
 
 from harness import http
+
+BOTH_VERIFIERS = {"stableops", "standardwebhooks"}
 
 
 @dataclass
 class Webhook:
     """One attempt at a delivery."""
 
-    event_id: str
-    signature: str
+    path: str
+    headers: dict[str, str]
     body: bytes
-    received_at: int
+    received_at: float
     answered: int | None = None
+
+    @property
+    def event_id(self) -> str:
+        return self.headers["x-event-id"]
+
+    @property
+    def delivery_id(self) -> str:
+        return self.headers["x-delivery-id"]
+
+    @property
+    def signature(self) -> str:
+        return self.headers.get("x-product-signature", "")
 
     @property
     def type(self) -> str:
@@ -36,24 +53,85 @@ class Webhook:
         """Refunds and exceptions name an order too, but have histories of their own."""
         return self.type.startswith("payment") and self.data.get("payment_order_id") == order.id
 
+    def verified_by(self, secret: str) -> set[str]:
+        """The PyPI packages that accept it."""
+        accepting = set()
+        if verify_webhook_signature(self.body, header=self.signature, secret=secret).valid:
+            accepting.add("stableops")
+        try:
+            standardwebhooks.Webhook(secret).verify(self.body, self.headers)
+        except standardwebhooks.WebhookVerificationError:
+            return accepting
+        return accepting | {"standardwebhooks"}
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes = b"{}"
+
+
+# Gives the answer or just its status, or None to hang up.
+Policy = Callable[[Webhook], Answer | int | None]
+
 
 def accept(_: Webhook) -> int:
     return 200
 
 
+def at_first(*answers: Answer | int | None) -> Policy:
+    """Gives these answers in turn, and then accepts."""
+    remaining = iter(answers)
+    return lambda _: next(remaining, 200)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self) -> None:
+        length = int(self.headers["content-length"])
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        webhook = Webhook(self.path, headers, self.rfile.read(length), time.time())
+        answer = self.server.take(webhook) if len(webhook.body) == length else None
+        if answer is None:
+            self.close_connection = True
+            return
+        self.send_response(answer.status)
+        for name, value in ({"content-length": str(len(answer.body))} | answer.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(answer.body)
+
+    def log_message(self, *_) -> None:
+        pass
+
+
 class Receiver(http.Listener):
+    request_queue_size = 1024
+
     def __init__(self) -> None:
         super().__init__()
+        self.RequestHandlerClass = _Handler
         self.secret = ""
-        # Gives the status to answer with, or None to hang up.
-        self.policy: Callable[[Webhook], int | None] = accept
+        self.policy: Policy = accept
+        self.in_flight = self.most_in_flight = 0
         self._attempts: list[Webhook] = []
+        self._lock = threading.Lock()
 
-    def answer(self, headers, body):
-        webhook = Webhook(headers["x-event-id"], headers["x-product-signature"], body, int(time.time()))
-        self._attempts.append(webhook)
-        webhook.answered = self.policy(webhook)
-        return webhook.answered and (webhook.answered, b"{}")
+    def take(self, webhook: Webhook) -> Answer | None:
+        with self._lock:
+            policy = self.policy
+            self._attempts.append(webhook)
+            self.in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        answer = policy(webhook)
+        with self._lock:
+            self.in_flight -= 1
+        answer = Answer(answer) if isinstance(answer, int) else answer
+        webhook.answered = answer and answer.status
+        return answer
 
     def attempts(self, order=None) -> list[Webhook]:
         return [webhook for webhook in self._attempts[:] if order is None or webhook.is_about(order)]
@@ -76,7 +154,7 @@ class Receiver(http.Listener):
         bodies: dict[str, bytes] = {}
         for webhook in self.attempts():
             verdict = verify_webhook_signature(
-                webhook.body, header=webhook.signature, secret=self.secret, now=webhook.received_at
+                webhook.body, header=webhook.signature, secret=self.secret, now=int(webhook.received_at)
             )
             assert verdict.valid, f"the SDK refuses {webhook}: {verdict.reason}"
             assert webhook.event_id
