@@ -11,6 +11,7 @@ import pytest
 from harness import process, services
 from harness.anvil import Anvil
 from harness.deployment import Deployment
+from harness.nodes.rig import Rig
 
 LOG_TAIL_CHARACTERS = 4000
 
@@ -96,3 +97,11 @@ def own_deployment(backend, own_chain, tmp_path):
 def own_shop(own_deployment, own_chain):
     own_deployment.new_server().start()
     return own_deployment.open_shop(own_chain)
+
+
+@pytest.fixture
+def rig(request, tmp_path):
+    """Embedded, unless the test also asks for `backend`."""
+    backend = request.getfixturevalue("backend") if "backend" in request.fixturenames else "embedded"
+    with Rig(tmp_path, backend) as rig:
+        yield rig

@@ -1,116 +1,143 @@
-"""Recorded mainnet blocks, served by a mock node to the real producer.
+"""Recorded mainnet data, served by a mock node to the real producer.
 
-The mock changes one thing in a recorded block: its timestamp becomes the present, as no order could
-otherwise be in time for it. Empty blocks stand before and after it.
+`harness/recorded.py` says how a sample becomes whole blocks. Empty blocks stand before and after them.
 """
 
+import json
 from collections import Counter
 from decimal import Decimal
 
 import pytest
 
 from harness import recorded, wait
-from harness.deployment import Deployment
-from harness.mock_node import FINAL_DEPTH, MockNode
-from harness.networks import NETWORKS
+from harness.nodes.chain import FINAL_DEPTH
+from harness.nodes.rig import Merchant, Rig
+from harness.recorded import Expected, Sample
 
-DUST_BELOW_UNITS = 10_000
+# Not even a merchant can import these.
+NOBODY = ["0x" + "00" * 20, "T9yD14Nj9j7xAB4dbGeiX9h8unkKKHxuWwb"]
+RUNS = [(name, mode) for name in recorded.NAMES for mode in (["watch", "blocks"] if "solana/" in name else [None])]
 
 pytestmark = pytest.mark.skipif(
-    not recorded.DIRECTORY.is_dir(), reason=f"no recorded chain data in {recorded.DIRECTORY} (STABLEPIPE_CHAIN_DATA)"
+    not recorded.NAMES, reason=f"no recorded chain data in {recorded.DIRECTORY} (STABLEPIPE_CHAIN_DATA)"
 )
 
 
-@pytest.mark.parametrize("name", recorded.WHOLE_EVM_BLOCKS)
-def test_every_transfer_of_a_recorded_block_is_accounted_for(backend, tmp_path, name):
-    sample = recorded.Sample(name)
-    # Someone sent USDT to the token's own contract, which cannot be imported.
-    transfers = [transfer for transfer in sample.transfers if transfer["to"] != transfer["contract"]]
-    outcomes = list(zip(transfers, foresee_outcomes(transfers), strict=True))
-    payments = [transfer for transfer, outcome in outcomes if outcome == "payment"]
-    exceptions = [transfer for transfer, outcome in outcomes if outcome == "exception"]
-    assert payments
-    recipients = sorted({transfer["to"] for transfer in transfers})
-    # Anyone can send nothing in anyone's name.
-    outcomes += [
-        (entry, "outflow") for entry in sample.transfers if entry["from"] in recipients and int(entry["amount"])
-    ]
+class Replay:
+    """Imports every recipient of a sample, and opens an order for each transfer that can have one."""
 
-    with MockNode(NETWORKS[sample.chain].id, sample) as node:
-        chains = {sample.chain: {"rpc": [node.url], "poll_interval": "50ms", "start_block": node.start_block}}
-        with Deployment(tmp_path, backend, chains) as deployment:
-            server = deployment.new_server().start()
-            shop = deployment.open_shop(None, "live")
-            shop.sdk.addresses.import_addresses(sample.chain, recipients, "shared")
-            expected = {order_for(shop, sample.chain, transfer): as_recorded(transfer) for transfer in payments}
+    def __init__(self, rig: Rig, sample: Sample, mode: str | None = None) -> None:
+        self.rig, self.sample, self.chain = rig, sample, sample.chain
+        self.node = rig.add(sample.chain, mode=mode, tokens=None, confirmed=None)
+        unfit = {*NOBODY, *(transfer.contract for transfer in sample.transfers)}
+        # What went to such an address can be seen only as its sender's outflow.
+        self.managed = {each.sender if each.to in unfit else each.to for each in sample.transfers} - unfit
+        self.outcomes = list(self._foresee())
 
-            node.mine_the_sample()
-            node.mine(FINAL_DEPTH)
+    def _foresee(self):
+        ordered = set()
+        for transfer in self.sample.transfers:
+            # Anyone can send nothing in anyone's name.
+            if transfer.sender in self.managed and transfer.units:
+                yield transfer, "outflow"
+            if transfer.to not in self.managed:
+                continue
+            if transfer.units < self.chain.units("0.01"):
+                yield transfer, "dust"
+            elif transfer.asset in ("USDC", "USDT") and (transfer.to, transfer.units) not in ordered:
+                ordered.add((transfer.to, transfer.units))
+                yield transfer, "payment"
+            else:
+                yield transfer, "internal" if transfer.sender in self.managed else "exception"
 
-            wait.until_equal(lambda: finalized_orders(shop), expected)
-            shop.receiver.check_every_attempt()
-            wait.until_equal(
-                lambda: final_exceptions(shop),
-                Counter((entry["tx"], entry["token"], entry["to"], int(entry["amount"])) for entry in exceptions),
-            )
-            if deployment.topics:
-                wait.until_equal(
-                    lambda: final_transfers(deployment.topics.table("payment.transfers", server)),
-                    sorted((*as_recorded(transfer), transfer["contract"], outcome) for transfer, outcome in outcomes),
-                )
+    def play(self) -> None:
+        self.shop = self.rig.shop(self.node, "the-shop")
+        self.shop.sdk.addresses.import_addresses(self.chain.name, sorted(self.managed), "shared")
+        payments = [transfer for transfer, outcome in self.outcomes if outcome == "payment"]
+        self.orders = {self._order_for(transfer): transfer[:7] for transfer in payments}
+        assert self.orders
+        self.sample.mine()
+        self.chain.mine(FINAL_DEPTH)
 
+    def _order_for(self, transfer: Expected) -> str:
+        whole, fraction = divmod(transfer.units, 10**self.chain.decimals)
+        amount = f"{whole}.{fraction:0{self.chain.decimals}}"
+        assets = [{"chain": self.chain.name, "asset": transfer.asset}]
+        answer = self.shop.post_order(self.shop.order_fields(amount, accepted_assets=assets, address=transfer.to))
+        assert answer.status_code == 201, answer.text
+        return answer.json()["id"]
 
-def foresee_outcomes(transfers: list[dict]):
-    """With every recipient imported, and an order for each transfer that can have one."""
-    managed = {transfer["to"] for transfer in transfers}
-    ordered = set()
-    for transfer in transfers:
-        is_dust = int(transfer["amount"]) < DUST_BELOW_UNITS
-        slot = (transfer["to"], transfer["amount"])
-        if transfer["token"] in ("USDC", "USDT") and not is_dust and slot not in ordered:
-            ordered.add(slot)
-            yield "payment"
-        elif is_dust:
-            yield "dust"
-        else:
-            yield "internal" if transfer["from"] in managed else "exception"
+    def check(self) -> None:
+        wait.until_equal(self._exported, sorted((*transfer[:7], outcome) for transfer, outcome in self.outcomes))
+        wait.until_equal(self._finalized_orders, self.orders)
+        self.shop.receiver.check_every_attempt()
+        exceptions = Counter(transfer[:7] for transfer, outcome in self.outcomes if outcome == "exception")
+        wait.until_equal(lambda: Counter(map(self._as_reported, self._ours(self.shop.exceptions()))), exceptions)
 
+    def _ours(self, rows) -> list[dict]:
+        return [row for row in rows if row.get("chain") == self.chain.name]
 
-def order_for(shop, chain: str, transfer: dict) -> str:
-    amount = f"{Decimal(transfer['amount']).scaleb(-6):f}"
-    assets = [{"chain": chain, "asset": transfer["token"]}]
-    answer = shop.post_order(shop.order_fields(amount, accepted_assets=assets, address=transfer["to"]))
-    assert answer.status_code == 201, answer.text
-    return answer.json()["id"]
+    def _as_reported(self, row: dict) -> tuple:
+        fields = ("tx_hash", "log_index", "asset", "from_address", "address")
+        units = int(Decimal(row["amount"]).scaleb(self.chain.decimals))
+        return int(row["block_number"]), *(row[field] for field in fields), units
 
+    def _exported(self) -> list[tuple]:
+        rows = [row for row in self._ours(export(self.shop)) if row["record"] == "transfer"]
+        return sorted((*self._as_reported(row), row["outcome"]) for row in rows)
 
-def units(amount: str) -> int:
-    return int(Decimal(amount).scaleb(6))
-
-
-def as_recorded(transfer: dict) -> tuple:
-    return *(transfer[field] for field in ("block", "log_index", "tx", "token", "from", "to")), int(transfer["amount"])
-
-
-def as_reported(transfer: dict) -> tuple:
-    fields = ("log_index", "tx_hash", "asset", "from_address", "address")
-    return int(transfer["block_number"]), *(transfer[field] for field in fields), units(transfer["amount"])
+    def _finalized_orders(self) -> dict[str, tuple]:
+        finalized = self._ours(webhook.data for webhook in self.shop.receiver.of_type("payment.finalized"))
+        by_order = {data["payment_order_id"]: self._as_reported(data) for data in finalized}
+        assert len(by_order) == len(finalized), "an order was finalized twice"
+        return by_order
 
 
-def finalized_orders(shop) -> dict[str, tuple]:
-    finalized = [webhook.data for webhook in shop.receiver.inbox() if webhook.status == "finalized"]
-    by_order = {data["payment_order_id"]: as_reported(data) for data in finalized}
-    assert len(by_order) == len(finalized), "an order was finalized twice"
-    return by_order
+def export(shop: Merchant) -> list[dict]:
+    answer = shop.request("GET", "/v1/reconciliation", params={"format": "jsonl"})
+    assert answer.status_code == 200, answer.text
+    return [json.loads(line) for line in answer.text.splitlines()]
 
 
-def final_exceptions(shop) -> Counter:
-    return Counter(
-        (entry["tx_hash"], entry["asset"], entry["address"], units(entry["amount"]))
-        for entry in shop.exceptions()
-        if entry["transfer_status"] == "finalized"
+@pytest.mark.parametrize(("name", "mode"), RUNS, ids=[" ".join(filter(None, run)) for run in RUNS])
+def test_every_transfer_of_a_sample_is_accounted_for(rig, name, mode):
+    replay = Replay(rig, Sample(name), mode)
+
+    replay.play()
+
+    replay.check()
+
+
+def test_a_block_whose_receipts_never_add_up_gives_the_transfers_that_are_there(rig):
+    replay = Replay(rig, Sample("bsc/single-receipts", is_filled=False))
+
+    replay.play()
+
+    replay.check()
+
+
+@pytest.mark.kafka
+def test_the_topics_hold_exactly_the_transfers_of_a_sample_of_each_family(backend, rig):
+    names = {"ethereum/block-21925176": None, "tron/block-69351239": None, "solana/transactions-json": "blocks"}
+    *_, on_solana = replays = [Replay(rig, Sample(name), mode) for name, mode in names.items()]
+    topics = rig.deployment.topics
+
+    for replay in replays:
+        replay.play()
+
+    for replay in replays:
+        replay.check()
+    fields = ("tx_hash", "log_index", "contract", "from_address", "address", "outcome", "status")
+    assert sorted(tuple(row[field] for field in fields) for row in topics.table("payment.transfers", rig.server)) == (
+        sorted(
+            (each.tx_hash, each.log_index, each.contract, each.sender, each.to, outcome, "finalized")
+            for replay in replays
+            for each, outcome in replay.outcomes
+        )
     )
-
-
-def final_transfers(table: list[dict]) -> list[tuple]:
-    return sorted((*as_reported(row), row["contract"], row["outcome"]) for row in table if row["status"] == "finalized")
+    fields = ("signature", "path", "index", "mint", "source_owner", "destination_owner", "amount")
+    raw = [each for record in topics.values("chain.raw.solana", rig.server) for each in record["spl_transfers"]]
+    assert [tuple(each[field] for field in fields) for each in raw] == [
+        (each.tx_hash, each.path, each.log_index, each.contract, each.sender, each.to, str(each.units))
+        for each in on_solana.sample.transfers
+    ]

@@ -2,4 +2,6 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.process", "harness.receiver", "harness.refusals", "harness.shop")
+pytest.register_assert_rewrite(
+    "harness.nodes.rig", "harness.process", "harness.receiver", "harness.refusals", "harness.shop"
+)
