@@ -3,6 +3,8 @@
 mod api;
 mod cli;
 mod config;
+mod drill;
+mod forward;
 mod installation;
 mod remote;
 mod sandbox;
@@ -48,6 +50,11 @@ enum Command {
     },
     /// Try it with a simulated chain. Needs no network, service or configuration.
     Sandbox(sandbox::Args),
+    /// Put a webhook receiver through eight failures, in a sandbox of its own.
+    Drill(drill::Args),
+    /// The receiver that `drill` starts.
+    #[command(hide = true)]
+    ExampleShop,
     /// Print completions for a shell.
     Completions { shell: clap_complete::Shell },
     #[command(flatten)]
@@ -56,7 +63,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let level = if let Command::Serve { .. } = command { "info" } else { "warn" };
+    let level = match command {
+        Command::Serve { .. } => "info",
+        Command::Drill(_) => "error",
+        _ => "warn",
+    };
     let filter =
         EnvFilter::try_from_env("STABLEPIPE_LOG").unwrap_or_else(|_| format!("error,stablepipe={level}").into());
     tracing_subscriber::fmt()
@@ -91,6 +102,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Operate(operation) => tokio.block_on(operation.run()),
         Command::Sandbox(args) => sandbox::run(args, tokio.handle()),
+        Command::Drill(args) => drill::run(args, tokio.handle()),
+        Command::ExampleShop => tokio.block_on(stablepipe_receiver::shop::run()),
         Command::Serve { config, role } => {
             let config = Config::load(&config)?;
             let roles = if role.is_empty() { Role::value_variants() } else { &role };

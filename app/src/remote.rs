@@ -64,3 +64,7 @@ impl Remote {
         Err(anyhow!("{}", error["message"].as_str().map_or_else(|| format!("HTTP {status}"), String::from)))
     }
 }
+
+pub fn text(answer: &Value, field: &str) -> anyhow::Result<String> {
+    answer[field].as_str().map(String::from).with_context(|| format!("an answer lacks its {field}"))
+}

@@ -19,8 +19,8 @@ use stablepipe_pipeline::{
     engine::{Engine, Settings},
     ports::{Log, Node, Ports, Store},
     runtime::{
-        Client, Directory, Sink, Source, Supervisor, start_producers, start_projector, start_refund_verifier,
-        start_sink, start_stage,
+        Client, Directory, Source, Supervisor, start_producers, start_projector, start_refund_verifier, start_stage,
+        webhooks::Sink,
     },
 };
 use stablepipe_schemas::Topic;
@@ -36,6 +36,7 @@ use crate::{
     secrets::Secrets,
 };
 
+pub const ANY_PORT: SocketAddr = SocketAddr::new(crate::config::DEFAULT_LISTEN.ip(), 0);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Eq, PartialEq, clap::ValueEnum)]
@@ -68,6 +69,8 @@ impl Server {
     ) -> anyhow::Result<Self> {
         let has = |role| roles.contains(&role);
         let metrics = PrometheusBuilder::new().install_recorder()?;
+        // Each endpoint that hangs holds sockets, and the usual soft limit is 1,024.
+        rlimit::increase_nofile_limit(1 << 20).ok();
         // All that can be refused comes before anything is created.
         let produced = || config.chains.iter().filter(|_| has(Role::Producer));
         produced().try_for_each(|chain| EvmNode::new(chain.chain.clone(), &chain.rpc).map(drop))?;
@@ -131,16 +134,24 @@ impl Server {
         if let Some(store) = store_for(Role::Webhooks) {
             let courier =
                 Arc::new(HttpCourier::new(guard.clone(), secrets.master_key.clone(), config.webhooks.timeout.0)?);
-            let retry_schedule = config.webhooks.retry_schedule.iter().map(|wait| wait.0).collect();
-            let sink = Sink { store, courier, directory: directory.clone(), retry_schedule };
-            start_sink(&mut supervisor, log.clone(), sink);
+            Sink::new(log.clone(), store, courier, directory.clone(), config.webhooks.rules()).start(&mut supervisor);
         }
         if let Some(store) = store_for(Role::Projector) {
             start_projector(&mut supervisor, log.clone(), store);
         }
         let api = store_for(Role::Api).map(|store| {
             let (client, Secrets { admin_token, master_key }) = (Client::start(&mut supervisor, log)?, secrets);
-            anyhow::Ok(Arc::new(Api { client, store, directory, chains, nodes, guard, admin_token, master_key }))
+            anyhow::Ok(Arc::new(Api {
+                client,
+                store,
+                directory,
+                chains,
+                nodes,
+                guard,
+                rotation_overlap: config.webhooks.rotation_overlap.0,
+                admin_token,
+                master_key,
+            }))
         });
         let api = api.transpose()?;
 

@@ -7,7 +7,6 @@ use stablepipe_schemas::{
 
 use crate::{
     Batch, Fault,
-    engine::reply,
     ports::{Message, Partition},
     stage::{Applied, Archive, Context, Flush, Stage},
     table::Table,
@@ -99,17 +98,18 @@ impl Stage for Control {
             _ => Vec::new(),
         };
         let shard = tenant.shard(self.shards);
-        match self.claim(&tenant, &claimed, archive)? {
+        let mut refused = self.claim(&tenant, &claimed, archive)?;
+        if let Action::ClaimFor { refusal, .. } = &mut request.action {
+            *refusal = refused.take();
+        }
+        match refused {
             // The engine answers, so that an order made after the answer finds the addresses.
             None => out.send_to(Partition::new(Topic::EngineRequests, shard), "", &request),
-            Some(refusal) => match request.action {
-                Action::ClaimFor { command, .. } => reply(command, Err(refusal), shard, out),
-                _ => out.send_to(
-                    Partition::new(Topic::EngineAnswers, shard),
-                    &request.request_id,
-                    &Answer::new(Err::<&(), _>(refusal)),
-                ),
-            },
+            Some(refusal) => out.send_to(
+                Partition::new(Topic::EngineAnswers, shard),
+                &request.request_id,
+                &Answer::new(Err::<&(), _>(refusal)),
+            ),
         }
         Ok(Applied::Fully)
     }

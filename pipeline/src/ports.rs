@@ -4,7 +4,7 @@ use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
 use alloy::primitives::U256;
 use async_trait::async_trait;
-use stablepipe_schemas::{Address, Attempt, BlockHeader, Endpoint, Event, EvmLog, Timestamp, Topic};
+use stablepipe_schemas::{Address, Attempt, BlockHeader, DeliveryId, Endpoint, Event, EvmLog, Timestamp, Topic};
 
 use crate::{Batch, Fault};
 
@@ -219,7 +219,7 @@ pub enum BlockRef {
 #[async_trait]
 pub trait Courier: Send + Sync {
     /// A fault is ours, and uses up no attempt.
-    async fn deliver(&self, endpoint: &Endpoint, event: &Event<'_>) -> Result<Attempt, Fault>;
+    async fn deliver(&self, endpoint: &Endpoint, id: DeliveryId, event: &Event<'_>) -> Result<Attempt, Fault>;
 }
 
 /// The time of day. Only the runtime and the connectors read it.

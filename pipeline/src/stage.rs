@@ -32,6 +32,11 @@ pub trait Stage {
         Ok(())
     }
 
+    /// Another input, if a record of this topic and time must wait for something that will come on it.
+    fn awaits(&self, _topic: &Topic, _at: Timestamp) -> Option<Topic> {
+        None
+    }
+
     fn apply(&mut self, topic: &Topic, message: &Message, context: Context) -> Result<Applied, Fault>;
 
     /// Writes each changed row, once. If it leaves `out` full there may be more: empty it and call again.

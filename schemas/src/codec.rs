@@ -210,9 +210,12 @@ schemas! {
         28 PoolState => None,
         29 Org => None,
         30 Stray => None,
+        31 Replay => None,
+        32 DeathNotice => None,
+        33 Claims => None,
     }
     parts {
-        AcceptedAsset Attempt BlockPoint CancelOrder Checkout CreateOrder EvmLog PaymentInstruction PoolLevel Refusal
-        Resolution StatusChange Step WatchedToken XpubSource
+        AcceptedAsset Attempt BlockPoint CancelOrder Checkout CreateOrder DeliveryReport EndpointSecret EvmLog
+        PaymentInstruction PoolLevel Refusal ReplaySubject Resolution StatusChange Step Subscription WatchedToken XpubSource
     }
 }

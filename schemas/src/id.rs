@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::text::{Invalid, as_text, from_hex, with_hex};
-use crate::{Address, Amount};
+use crate::{Address, Amount, Slot, Stream, Timestamp};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident = $prefix:literal,)+) => {$(
@@ -71,9 +71,40 @@ impl StrayId {
     }
 }
 
+/// An id that ends in a number leads to its record with no index.
+fn numbered(mut bytes: [u8; 16], number: i64) -> [u8; 16] {
+    bytes[10..].copy_from_slice(&number.to_be_bytes()[2..]);
+    bytes
+}
+
+fn number_in(bytes: [u8; 16]) -> i64 {
+    u128::from_be_bytes(bytes) as i64 & ((1 << 48) - 1)
+}
+
+impl EventId {
+    /// The time keeps ids apart when a merchant starts again on a fresh installation.
+    pub fn new(tenant: &crate::Tenant, sequence: i64, at: Timestamp) -> Self {
+        let [org, env, _] = tenant.scope("");
+        Self(numbered(Self::of(&[org, env, &sequence.to_be_bytes(), &at.0.to_be_bytes()]).0, sequence))
+    }
+
+    pub fn sequence(self) -> i64 {
+        number_in(self.0)
+    }
+}
+
 impl DeliveryId {
-    pub fn for_event(endpoint: EndpointId, event: EventId) -> Self {
-        Self::of(&[&endpoint.0, &event.0])
+    pub fn new(EndpointId(mut bytes): EndpointId, slot: Slot) -> Self {
+        bytes[9] = slot.stream as u8;
+        Self(numbered(bytes, slot.number))
+    }
+
+    /// `None` if it is another endpoint's.
+    pub fn slot_at(self, endpoint: EndpointId) -> Option<Slot> {
+        Stream::ALL
+            .map(|stream| stream.at(number_in(self.0)))
+            .into_iter()
+            .find(|slot| Self::new(endpoint, *slot) == self)
     }
 }
 

@@ -17,6 +17,7 @@ pub enum Topic {
     Addresses,
     Refunds,
     Links,
+    Replays,
     EngineRequests,
     EngineAnswers,
     EngineState,
@@ -39,7 +40,7 @@ const DAY: Duration = Duration::from_hours(24);
 
 impl Topic {
     /// Every topic that does not belong to a chain.
-    pub const FIXED: [Self; 16] = [
+    pub const FIXED: [Self; 17] = [
         Self::Commands,
         Self::Replies,
         Self::Events,
@@ -50,6 +51,7 @@ impl Topic {
         Self::Addresses,
         Self::Refunds,
         Self::Links,
+        Self::Replays,
         Self::EngineRequests,
         Self::EngineAnswers,
         Self::EngineState,
@@ -77,7 +79,7 @@ impl Topic {
             EngineAnswers => Retention::For(Duration::from_hours(1)),
             Replies => Retention::For(7 * DAY),
             ChainRaw(_) => Retention::For(14 * DAY),
-            Commands | Events | EngineRequests | ControlRequests => Retention::For(30 * DAY),
+            Commands | Events | Replays | EngineRequests | ControlRequests => Retention::For(30 * DAY),
             Orders | Instructions | Transfers | Exceptions | Addresses | Refunds | Links | EngineState
             | ControlState | Directory | ChainState(_) => Retention::Compacted,
         }
@@ -96,6 +98,7 @@ impl Topic {
             Self::Addresses => "payment.addresses",
             Self::Refunds => "payment.refunds",
             Self::Links => "payment.links",
+            Self::Replays => "webhook.replays",
             Self::EngineRequests => "engine.requests",
             Self::EngineAnswers => "engine.answers",
             Self::EngineState => "engine.state",

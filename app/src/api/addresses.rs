@@ -171,7 +171,7 @@ pub async fn update(
 
 #[derive(JsonSchema, Serialize)]
 pub struct Deleted {
-    success: bool,
+    pub success: bool,
 }
 
 pub async fn delete(api: State, Merchant(tenant): Merchant, Id(id): Id) -> Found<Deleted> {

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stablepipe_pipeline::runtime::{Shelf, deliveries_of};
+use stablepipe_pipeline::runtime::{
+    Shelf,
+    webhooks::{History, Wanted},
+};
 use stablepipe_schemas::{
-    Action, Address, Delivery, DeliveryId, EndpointId, Event, EventId, EventType, Name, Order, OrderId, Outcome,
-    Tenant, Timestamp, Transfer, TransferId, TransferStatus,
-    json::{OrderView, Text},
+    Action, Address, Name, Order, OrderId, Outcome, Tenant, Timestamp, Transfer, TransferId, TransferStatus,
+    json::{DeliveryView, OrderView, Text},
 };
 
 use super::{
@@ -22,6 +24,7 @@ use super::{
 const INFLOWS: [Outcome; 4] = [Outcome::Payment, Outcome::Exception, Outcome::Dust, Outcome::Internal];
 /// A filter by chain or asset alone has no index, so it looks at this many of the newest transfers.
 const MOST_SCANNED: usize = 100_000;
+const MOST_DELIVERIES: usize = 1000;
 
 #[derive(JsonSchema, Serialize)]
 pub struct ChainEvent {
@@ -142,7 +145,7 @@ pub struct ChainEventDetail<'a> {
     event: ChainEvent,
     raw_chain_event: RawChainEvent,
     payment_order: Option<OrderView<'a>>,
-    deliveries: Vec<DeliverySummary>,
+    deliveries: Vec<DeliveryView>,
 }
 
 #[derive(JsonSchema, Serialize)]
@@ -172,28 +175,14 @@ pub async fn get(api: State, Merchant(tenant): Merchant, Id(id): Id) -> Found<Ch
     reply(ChainEventDetail { event, raw_chain_event, payment_order: order.as_ref().map(OrderView::new), deliveries })
 }
 
-#[derive(JsonSchema, Serialize)]
-struct DeliverySummary {
-    id: DeliveryId,
-    webhook_endpoint_id: EndpointId,
-    event_id: EventId,
-    event_type: EventType,
-    status: &'static str,
-    attempts: usize,
-}
-
-/// The webhooks that told of this transfer.
-async fn deliveries(api: &Api, order: &Order, transfer: TransferId) -> Result<Vec<DeliverySummary>, ApiError> {
-    let mut endpoints = api.directory.endpoints();
-    endpoints.retain(|endpoint| endpoint.tenant() == order.tenant());
-    let found = deliveries_of(&*api.store, order, transfer, &endpoints).await?;
-    let summary = |(endpoint, event, delivery): (EndpointId, Event, Option<Delivery>)| DeliverySummary {
-        id: DeliveryId::for_event(endpoint, event.id),
-        webhook_endpoint_id: endpoint,
-        event_id: event.id,
-        event_type: event.kind,
-        status: delivery.as_ref().map_or("pending", |delivery| delivery.status.as_str()),
-        attempts: delivery.map_or(0, |delivery| delivery.attempts.len()),
-    };
-    Ok(found.into_iter().map(summary).collect())
+/// The webhooks that told of this transfer, oldest first.
+async fn deliveries(api: &Api, order: &Order, transfer: TransferId) -> Result<Vec<DeliveryView>, ApiError> {
+    let (history, wanted) = (
+        History::open(api.store.clone(), &order.tenant()).await?,
+        Wanted { status: None, order: Some(order), has_extra_events: false },
+    );
+    let page = history.page(&api.endpoints(&order.tenant()).await?, wanted, 0, MOST_DELIVERIES).await?;
+    let telling =
+        page.items.iter().rev().filter(|parcel| parcel.event.transfer.as_ref().is_some_and(|it| it.id == transfer));
+    Ok(telling.map(|parcel| DeliveryView::new(&parcel.report())).collect())
 }

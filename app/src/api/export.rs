@@ -16,7 +16,13 @@ use serde::{Deserialize, Serialize};
 use stablepipe_pipeline::runtime::{Listed, Shelf};
 use stablepipe_schemas::{json::Text, *};
 
-use super::{Api, ApiError, State, auth::Merchant, exceptions::ExceptionFilter, extract::Query, wait_for_projector};
+use super::{
+    Api, ApiError, State,
+    auth::Merchant,
+    exceptions::ExceptionFilter,
+    extract::{Query, parse_time},
+    wait_for_projector,
+};
 
 const ROWS_PER_READ: usize = 4096;
 /// The answer is built in memory, so that a failure cannot leave a file that looks whole.
@@ -72,9 +78,8 @@ pub async fn export(
     Merchant(tenant): Merchant,
     Query(Period { from, to, format }): Query<Period>,
 ) -> Result<Export, ApiError> {
-    let time = |field, text: Option<String>, open_end| {
-        text.map_or(Ok(Timestamp(open_end)), |text| text.parse().map_err(|problem| ApiError::invalid(field, problem)))
-    };
+    let time =
+        |field, text: Option<String>, open_end| text.map_or(Ok(Timestamp(open_end)), |text| parse_time(field, &text));
     let period = time("from", from, i64::MIN)?..time("to", to, i64::MAX)?;
     let mut transfers = final_transfers(&api, &tenant, None, |transfer| period.contains(&transfer.block_time)).await?;
     transfers.sort_by_key(|transfer| (transfer.block_time, transfer.block_number, transfer.log_index, transfer.number));

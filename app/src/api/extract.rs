@@ -18,6 +18,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use stablepipe_pipeline::{chains::parse_address, xpub::looks_secret};
 
+use stablepipe_schemas::Timestamp;
+
 use super::ApiError;
 
 pub const SECRET_REFUSAL: &str = "this looks like a private key or a seed phrase, which stablepipe never takes";
@@ -55,6 +57,8 @@ impl<T: DeserializeOwned, S: Sync, const MAX_KIB: usize> FromRequest<S> for Body
                 format!("body: it is cut short or larger than {MAX_KIB} KiB"),
             )
         })?;
+        // The SDKs send none where every field is optional.
+        let bytes = if bytes.is_empty() { Bytes::from_static(b"{}") } else { bytes };
         // serde would also fill a struct from an array, by position.
         if !bytes.trim_ascii_start().starts_with(b"{") {
             return Err(ApiError::invalid("body", "it must be a JSON object"));
@@ -165,6 +169,10 @@ fn document<T: JsonSchema>(location: ParamLocation, context: &mut GenContext, op
 /// The engine checks it too, but by then a private key that was pasted in its place would be in a topic.
 pub fn check_address(field: &str, text: &str) -> Result<(), ApiError> {
     parse_address(text).map(drop).map_err(|problem| ApiError::invalid(field, problem))
+}
+
+pub fn parse_time(field: &str, text: &str) -> Result<Timestamp, ApiError> {
+    text.parse().map_err(|problem| ApiError::invalid(field, problem))
 }
 
 /// Bounds text that we store.

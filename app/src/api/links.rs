@@ -145,7 +145,7 @@ async fn link_order(api: &Api, tenant: &Tenant, order: Order) -> Result<LinkOrde
         let Transfer { chain, asset, amount, tx_hash, .. } =
             api.ask(tenant, Action::GetTransfer(id.to_string())).await?;
         // The SDK fails on the name of a look-alike token that an operator accepted.
-        if stablepipe_pipeline::chains::ASSETS.contains(&asset.as_str()) {
+        if stablepipe_schemas::ASSETS.contains(&asset.as_str()) {
             payments.push(LinkPayment { chain: chain.into(), asset: asset.into(), amount, tx_hash });
         }
     }

@@ -6,6 +6,7 @@ mod auth;
 mod balances;
 mod chain_events;
 mod checkouts;
+mod deliveries;
 mod endpoints;
 mod error;
 mod exceptions;
@@ -18,6 +19,7 @@ mod orders;
 mod page;
 mod refunds;
 pub mod registry;
+mod replays;
 mod reply;
 mod rescan;
 mod routes;
@@ -40,7 +42,7 @@ use stablepipe_pipeline::{
     ports::{Node, Store},
     runtime::{self, Client, Directory, Entry, Listed, Shelf},
 };
-use stablepipe_schemas::{Action, ChainProgress, Counters, Name, Refusal, Tenant};
+use stablepipe_schemas::{Action, ChainProgress, Counters, Endpoint, Name, Refusal, Tenant};
 
 use self::page::Paging;
 
@@ -55,6 +57,7 @@ pub struct Api {
     pub chains: Vec<Chain>,
     pub nodes: BTreeMap<Name, Arc<dyn Node>>,
     pub guard: Guard,
+    pub rotation_overlap: Duration,
     pub admin_token: String,
     pub master_key: MasterKey,
 }
@@ -117,6 +120,12 @@ impl Api {
         let node = self.nodes.get(&chain.name).ok_or_else(unset)?;
         node.check_network().await.map_err(ApiError::node)?;
         Ok(&**node)
+    }
+
+    /// Deleted ones too.
+    async fn endpoints(&self, tenant: &Tenant) -> Result<Vec<Arc<Endpoint>>, ApiError> {
+        self.refresh_directory().await?;
+        Ok(self.directory.endpoints(tenant))
     }
 
     async fn put_in_directory(&self, entry: impl Entry + Send + 'static) -> Result<(), ApiError> {

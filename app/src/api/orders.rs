@@ -8,7 +8,7 @@ use stablepipe_schemas::{AcceptedAsset, Action, Amount, AmountMode, CreateOrder,
 use super::{
     ApiError, Body, State,
     auth::Merchant,
-    extract::{Id, IdempotencyKey, Query, check_address},
+    extract::{Id, IdempotencyKey, Query, check_address, parse_time},
     page::{Page, Paging, one_or_all},
     reply::{Created, Found, reply},
 };
@@ -44,7 +44,7 @@ impl NewOrder {
             amount: self.amount.as_str().into(),
             amount_mode: self.amount_mode.unwrap_or(AmountMode::Exact).as_str().into(),
             accepted_assets: self.accepted_assets.clone(),
-            expires_at: self.expires_at.parse().map_err(|problem| ApiError::invalid("expires_at", problem))?,
+            expires_at: parse_time("expires_at", &self.expires_at)?,
             metadata: self.metadata.as_ref().map(|object| serde_json::to_string(object).expect("its keys are strings")),
             address: self.address.clone(),
         })

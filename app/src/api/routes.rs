@@ -55,6 +55,18 @@ fn table() -> ApiRouter<Arc<Api>> {
         ("/v1/addresses/pools", get_with(addresses::pools, does("Read the level of each pool"))),
         ("/v1/addresses/{id}", patch_with(addresses::update, does("Change an address")).delete_with(addresses::delete, does("Delete an address"))),
         ("/v1/webhook-endpoints", post_with(endpoints::create, does("Create an endpoint")).get_with(endpoints::list, does("List endpoints"))),
+        ("/v1/webhook-endpoints/{id}", get_with(endpoints::get, does("Read an endpoint")).patch_with(endpoints::update, does("Change an endpoint")).delete_with(endpoints::delete, does("Delete an endpoint"))),
+        ("/v1/webhook-endpoints/{id}/rotate-secret", post_with(endpoints::rotate, does("Replace an endpoint's secret"))),
+        ("/v1/webhook-endpoints/{id}/disable", post_with(endpoints::disable, does("Disable an endpoint"))),
+        ("/v1/webhook-endpoints/{id}/enable", post_with(endpoints::enable, does("Enable an endpoint"))),
+        ("/v1/webhook-endpoints/{id}/ping", post_with(replays::ping, does("Send a test event"))),
+        ("/v1/webhook-endpoints/{id}/replay", post_with(replays::event, does("Replay an event"))),
+        ("/v1/webhook-endpoints/{id}/replay-range", post_with(replays::range, does("Replay the events of a period"))),
+        ("/v1/webhook-deliveries", get_with(deliveries::list, does("List deliveries"))),
+        ("/v1/webhook-deliveries/replay-dead-letters", post_with(replays::dead_letters, does("Replay dead letters"))),
+        ("/v1/webhook-deliveries/{id}", get_with(deliveries::get, does("Read a delivery and its attempts"))),
+        ("/v1/webhook-deliveries/{id}/replay", post_with(replays::delivery, does("Replay a delivery"))),
+        ("/v1/webhook-events", get_with(deliveries::feed, does("Wait for events"))),
         ("/v1/exceptions", get_with(exceptions::list, does("List exceptions"))),
         ("/v1/exceptions/{id}", get_with(exceptions::get, does("Read an exception"))),
         ("/v1/exceptions/{id}/resolve", post_with(exceptions::resolve, does("Resolve an exception"))),
@@ -96,13 +108,9 @@ fn describe(document: TransformOpenApi) -> TransformOpenApi {
 
 /// Routes that the StableOps SDK has say why they are missing here.
 async fn unknown(uri: Uri) -> ApiError {
-    let is_under = |prefix| uri.path().starts_with(prefix);
-    let missing = if is_under("/v1/agent/") || is_under("/v1/merchant/") {
-        "subscriptions and agent payments are out of stablepipe's scope"
-    } else if is_under("/v1/webhook-deliveries") || is_under("/v1/webhook-endpoints/") {
-        "listing and replaying deliveries, and changing endpoints, are not implemented"
-    } else {
-        return ApiError::new(StatusCode::NOT_FOUND, "unknown_route", "there is no such route");
-    };
-    ApiError::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", missing)
+    if ["/v1/agent/", "/v1/merchant/"].iter().any(|prefix| uri.path().starts_with(prefix)) {
+        let why = "subscriptions and agent payments are out of stablepipe's scope";
+        return ApiError::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", why);
+    }
+    ApiError::new(StatusCode::NOT_FOUND, "unknown_route", "there is no such route")
 }

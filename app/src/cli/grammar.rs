@@ -4,6 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
+use super::{
+    listen::Listen,
+    webhooks::{Deliveries, Endpoints},
+};
+
 #[derive(Args)]
 pub struct Connection {
     /// The running stablepipe.
@@ -51,6 +56,12 @@ pub enum Operation {
     Exceptions(Group<Exceptions>),
     /// Record refunds, which you send yourself.
     Refunds(Group<Refunds>),
+    /// Manage webhook endpoints.
+    Endpoints(Group<Endpoints>),
+    /// Inspect and replay webhook deliveries.
+    Deliveries(Group<Deliveries>),
+    /// Print your events as they happen, and forward them to a local URL.
+    Listen(Listen),
     /// Show or change what is accepted without an operator.
     Settings {
         #[arg(long)]

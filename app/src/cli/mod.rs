@@ -3,7 +3,9 @@
 mod address_file;
 mod batches;
 mod grammar;
+mod listen;
 mod print;
+mod webhooks;
 
 use std::io::Write;
 
@@ -24,6 +26,9 @@ impl Operation {
             Self::Addresses(Group { command, connection }) => command.run(&connection).await,
             Self::Exceptions(Group { command, connection }) => connection.show(command.call()).await,
             Self::Refunds(Group { command, connection }) => connection.show(command.call()).await,
+            Self::Endpoints(Group { command, connection }) => command.run(&connection).await,
+            Self::Deliveries(Group { command, connection }) => connection.show(command.call()).await,
+            Self::Listen(listen) => listen.run().await,
             Self::Settings { accept_late, accept_overpaid, connection } => {
                 let method = if accept_late.or(accept_overpaid).is_some() { Method::PATCH } else { Method::GET };
                 connection
@@ -78,6 +83,12 @@ impl Call {
     fn on(method: Method, path: &str, id: &str, fields: Value) -> Self {
         let id: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
         Self::new(method, &path.replace("{id}", &id), fields)
+    }
+
+    /// Leaves out the fields that were not given, as a null would clear them.
+    fn patch(path: &str, id: &str, mut fields: Value) -> Self {
+        fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        Self::on(Method::PATCH, path, id, fields)
     }
 
     fn list(path: &str, mut filters: Value, Paging { limit, offset }: Paging, columns: &'static str) -> Self {
@@ -171,10 +182,7 @@ impl Addresses {
                 ..Call::new(Method::GET, "/v1/addresses/pools", json!({}))
             },
             Self::Set { id, label, mode, status } => {
-                let given = [("label", label), ("mode", mode), ("status", status)]
-                    .into_iter()
-                    .filter_map(|(name, value)| Some((name, value?)));
-                Call::on(Method::PATCH, "/v1/addresses/{id}", &id, given.collect())
+                Call::patch("/v1/addresses/{id}", &id, json!({ "label": label, "mode": mode, "status": status }))
             }
             Self::Delete { id } => Call::on(Method::DELETE, "/v1/addresses/{id}", &id, json!({})),
             Self::Xpub { chain, xpub, keep_available } => {

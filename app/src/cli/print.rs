@@ -17,7 +17,8 @@ impl Output {
             return Ok(writeln!(out, "{answer}")?);
         }
         let fields = answer.as_object().into_iter().flatten();
-        let (lists, plain): (Vec<_>, Vec<_>) = fields.partition(|(_, value)| value.is_array());
+        let (lists, plain): (Vec<_>, Vec<_>) =
+            fields.partition(|(_, value)| value.as_array().is_some_and(|items| items.iter().all(Value::is_object)));
         let plain: Vec<_> = plain
             .into_iter()
             .filter(|(name, _)| *name != "has_more")
@@ -55,7 +56,7 @@ fn table(rows: Vec<Vec<String>>) -> String {
 }
 
 /// Merchants' text must not be able to steer the terminal.
-fn cell(value: &Value) -> String {
+pub fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => "-".into(),
         Value::String(text) => text.clone(),

@@ -15,7 +15,10 @@ use humantime_serde::Serde as Human;
 use ipnet::IpNet;
 use serde::Deserialize;
 use stablepipe_connectors::{kafka::KafkaConfig, scylla::ScyllaConfig};
-use stablepipe_pipeline::engine::{Auto, Timing};
+use stablepipe_pipeline::{
+    engine::{Auto, Timing},
+    lane::Rules,
+};
 use stablepipe_schemas::Amount;
 
 const LONGEST_SETTING: Duration = Duration::from_hours(24 * 366);
@@ -63,13 +66,30 @@ pub struct Webhooks {
     pub allow_networks: Vec<IpNet>,
     pub retry_schedule: Vec<Span>,
     pub timeout: Span,
+    pub disable_after: Span,
+    pub rotation_overlap: Span,
+    pub max_in_flight: usize,
+}
+
+impl Webhooks {
+    pub fn rules(&self) -> Rules {
+        let retry_schedule = self.retry_schedule.iter().map(|wait| wait.0).collect();
+        Rules { retry_schedule, max_in_flight: self.max_in_flight, disable_after: self.disable_after.0 }
+    }
 }
 
 impl Default for Webhooks {
     fn default() -> Self {
         let minutes = [5, 30, 2 * 60, 5 * 60, 10 * 60, 14 * 60, 20 * 60, 24 * 60].map(Duration::from_mins);
         let retry_schedule = [Duration::from_secs(5)].into_iter().chain(minutes).map(Span).collect();
-        Self { allow_networks: Vec::new(), retry_schedule, timeout: Span(Duration::from_secs(15)) }
+        Self {
+            allow_networks: Vec::new(),
+            retry_schedule,
+            timeout: Span(Duration::from_secs(15)),
+            disable_after: Span(Duration::from_hours(5 * 24)),
+            rotation_overlap: Span(Duration::from_hours(24)),
+            max_in_flight: 32,
+        }
     }
 }
 
@@ -112,6 +132,7 @@ impl Config {
             _ => bail!("[kafka] and [scylla]: give both to run on a cluster, or neither to run embedded"),
         };
         ensure!(!file.webhooks.timeout.0.is_zero(), "webhooks.timeout: it must be above zero");
+        ensure!((1..=256).contains(&file.webhooks.max_in_flight), "webhooks.max_in_flight: it must be from 1 to 256");
         let (orders, usual) = (file.orders, Timing::default());
         let or = |span: Option<Span>, usual| span.map_or(usual, |span| span.0);
         let step = orders.auto_step.unwrap_or(Auto::default().step);

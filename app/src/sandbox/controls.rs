@@ -63,6 +63,18 @@ pub struct At {
 }
 
 impl Control {
+    pub fn pay(order: &str) -> Self {
+        Self::Pay { order: Some(order.into()), amount: None, to: None, at: At::default() }
+    }
+
+    pub fn reorg(remine: bool) -> Self {
+        Self::Reorg { remine, at: At::default() }
+    }
+
+    pub fn skip(span: Duration) -> Self {
+        Self::Skip { span, at: At::default() }
+    }
+
     pub async fn send(self) -> anyhow::Result<()> {
         let (Self::Pay { at, .. } | Self::Reorg { at, .. } | Self::Skip { at, .. }) = &self;
         let remote = Remote::new(at.url.as_ref().expect("it has a default").as_str())?;

@@ -2,23 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use serde_json::json;
-use stablepipe_pipeline::ports::wall_clock;
-use stablepipe_schemas::{EventType, Status, json::Text};
+use anyhow::ensure;
+use stablepipe_schemas::{EventType, Status};
 
-use super::{
-    CHAIN,
-    chain::{FINAL_DEPTH, SimulatedChain},
-    controls::{At, Control},
-    shop::Shop,
-};
-use crate::remote::Remote;
+use super::{CHAIN, Control, Sandbox, chain::FINAL_DEPTH, shop::Shop};
+use crate::remote::{Remote, text};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn run(remote: &Remote, key: &str, shop: &Shop, chain: &SimulatedChain) -> anyhow::Result<()> {
+pub async fn run(sandbox: &Sandbox, key: &str, shop: &Shop) -> anyhow::Result<()> {
     use Status::*;
+    let Sandbox { remote, chain, .. } = sandbox;
     println!("1. A payment of 25.00 USDC on a simulated {CHAIN}");
     let mut order = Story::begin(remote, key, shop, "25.00").await?;
     order.pay().await?;
@@ -34,7 +28,7 @@ pub async fn run(remote: &Remote, key: &str, shop: &Shop, chain: &SimulatedChain
     println!("  mined 2 blocks");
     chain.mine(2);
     order.hears(&[Confirmed]).await?;
-    println!("  {}", Control::Reorg { remine: true, at: At::default() }.send_to(remote).await?);
+    println!("  {}", Control::reorg(true).send_to(remote).await?);
     order.hears(&[Reverted, Detected]).await?;
     println!("  mined {FINAL_DEPTH} blocks");
     chain.mine(FINAL_DEPTH);
@@ -53,21 +47,15 @@ struct Story<'a> {
 
 impl<'a> Story<'a> {
     async fn begin(remote: &'a Remote, key: &str, shop: &'a Shop, amount: &str) -> anyhow::Result<Self> {
-        let order = json!({
-            "merchant_order_id": format!("demo-{:08x}", rand::random::<u32>()),
-            "amount": amount,
-            "accepted_assets": [{ "chain": CHAIN, "asset": "USDC" }],
-            "expires_at": Text(wall_clock() + Duration::from_mins(15)),
-        });
-        let id =
-            remote.post("/v1/payment-orders", key, &order).await?["id"].as_str().context("an order has no id")?.into();
+        let order = Sandbox::new_order(&format!("demo-{:08x}", rand::random::<u32>()), amount);
+        let id = text(&remote.post("/v1/payment-orders", key, &order).await?, "id")?;
         let mut story = Self { remote, shop, id, expected: Vec::new() };
         story.hears(&[Status::Created]).await?;
         Ok(story)
     }
 
     async fn pay(&self) -> anyhow::Result<()> {
-        let pay = Control::Pay { order: Some(self.id.clone()), amount: None, to: None, at: At::default() };
+        let pay = Control::pay(&self.id);
         println!("  {}", pay.send_to(self.remote).await?);
         Ok(())
     }

@@ -4,27 +4,23 @@ mod chain;
 mod controls;
 mod demo;
 mod node;
+mod running;
 mod shop;
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use clap::ValueEnum;
-use tokio::{runtime::Handle, sync::oneshot};
+use tokio::runtime::Handle;
 
-use self::{chain::SimulatedChain, controls::Control, shop::Shop};
+use self::shop::Shop;
+pub use self::{controls::Control, running::Sandbox};
 use crate::{
-    config::{Config, DEFAULT_LISTEN},
-    remote::Remote,
-    secrets::Secrets,
-    server::{self, Role, Server},
+    config::DEFAULT_LISTEN,
+    server::{self, ANY_PORT},
 };
 
-const CHAIN: &str = "base-sepolia";
+pub const CHAIN: &str = "base-sepolia";
+const RETRY_SCHEDULE: [&str; 7] = ["1s", "5s", "15s", "1m", "5m", "30m", "2h"];
 const ORG: &str = "demo";
 
 #[derive(clap::Args)]
@@ -47,57 +43,26 @@ pub fn run(args: Args, tokio: &Handle) -> anyhow::Result<()> {
     if let Some(control) = args.control {
         return tokio.block_on(control.send());
     }
-    let any_port = SocketAddr::new(DEFAULT_LISTEN.ip(), 0);
-    let listener = server::listen(args.listen.unwrap_or(if args.once { any_port } else { DEFAULT_LISTEN }))?;
-    let node_listener = server::listen(any_port)?;
+    let listen = args.listen.unwrap_or(if args.once { ANY_PORT } else { DEFAULT_LISTEN });
     let temporary = tempfile::tempdir().context("making a temporary directory")?;
     // A folder of its own, so that the simulated chain can never mix with a real installation's.
     let data_dir = args.data_dir.as_deref().unwrap_or(temporary.path()).join("sandbox");
-    let config = Config { data_dir, ..configuration(node_listener.local_addr()?, listener.local_addr()?.ip())? };
-    let server = Server::start(&config, || Secrets::find(&config, |_| None), Role::value_variants(), tokio)?;
-
-    let chain = Arc::new(SimulatedChain::open(&config.data_dir.join("chain.jsonl"), &config.chains[0].chain)?);
-    tokio.spawn(server::serve(node_listener, node::routes(chain.clone()), std::future::pending()));
-    tokio.spawn(chain.clone().keep_mining());
-    let shop = Arc::new(Shop::open(config.data_dir.join("shop.json"))?);
-    let api = server.api.clone().expect("the sandbox runs every role");
-    let router = server.router.clone().merge(controls::routes(api.clone(), chain.clone())).merge(shop.routes());
-    let remote = Remote::at(listener.local_addr()?)?;
-    let (stop, stopped) = oneshot::channel::<()>();
-    let serving = tokio.spawn(server::serve(listener, router, async { drop(stopped.await) }));
-
+    let shop = Arc::new(Shop::open(data_dir.join("shop.json"))?);
+    let sandbox = Sandbox::start(listen, data_dir, &RETRY_SCHEDULE, shop.routes(), tokio)?;
     let session = async {
-        let key = shop.set_up(&remote, &api.admin_token).await?;
-        demo::run(&remote, &key, &shop, &chain).await?;
+        let key = shop.set_up(&sandbox).await?;
+        demo::run(&sandbox, &key, &shop).await?;
         if !args.once {
-            demo::print_next_steps(&remote, &key, &api.admin_token);
+            demo::print_next_steps(&sandbox.remote, &key, &sandbox.api.admin_token);
             std::future::pending::<()>().await;
         }
         Ok(())
     };
-    tokio.block_on(async {
-        let result = tokio::select! {
+    let result = tokio.block_on(async {
+        tokio::select! {
             result = session => result,
             () = server::stop_signal() => if args.once { Err(anyhow::anyhow!("interrupted")) } else { Ok(()) },
-        };
-        drop(stop);
-        serving.await?.and(result)
-    })
-}
-
-fn configuration(node: SocketAddr, own: IpAddr) -> anyhow::Result<Config> {
-    let own = ipnet::IpNet::from(own);
-    Config::parse(&format!(
-        r#"
-        [chains.{CHAIN}]
-        rpc = ["http://{node}"]
-        poll_interval = "100ms"
-        start_block = 0
-        confirmed = [{{ blocks = 3 }}]
-
-        [webhooks]
-        allow_networks = ["127.0.0.0/8", "::1/128", "{own}"]
-        retry_schedule = ["1s", "5s", "15s", "1m", "5m", "30m", "2h"]
-        "#
-    ))
+        }
+    });
+    sandbox.stop(tokio).and(result)
 }

@@ -17,17 +17,13 @@ use axum::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use stablepipe_connectors::webhook::signature;
-use stablepipe_pipeline::ports::wall_clock;
-use stablepipe_schemas::Address;
+use stablepipe_receiver::signature;
 use tokio::sync::watch;
 
-use super::{CHAIN, ORG};
-use crate::remote::Remote;
-use crate::secrets::write_private;
+use super::Sandbox;
+use crate::{remote::text, secrets::write_private};
 
 const ROUTE: &str = "/sandbox/webhook";
-const ADDRESSES: usize = 500;
 
 pub struct Shop {
     path: PathBuf,
@@ -54,27 +50,15 @@ impl Shop {
     }
 
     /// Does through the API what earlier runs have not done, and returns the key.
-    pub async fn set_up(&self, remote: &Remote, admin_token: &str) -> anyhow::Result<String> {
-        let text =
-            |answer: Value, field: &str| answer[field].as_str().map(String::from).context("an answer lacks a field");
-        let mut saved = self.saved.lock().clone();
+    pub async fn set_up(&self, sandbox: &Sandbox) -> anyhow::Result<String> {
+        let (remote, mut saved) = (&sandbox.remote, self.saved.lock().clone());
         let key = match saved.key {
             Some(key) => key,
-            None => {
-                let key = text(
-                    remote.post("/admin/v1/keys", admin_token, &json!({ "org": ORG, "env": "sandbox" })).await?,
-                    "key",
-                )?;
-                let addresses: Vec<_> = (0..ADDRESSES)
-                    .map(|_| json!({ "chain": CHAIN, "address": Address::Evm(rand::random()) }))
-                    .collect();
-                remote.post("/v1/addresses/import", &key, &json!({ "addresses": addresses })).await?;
-                key
-            }
+            None => sandbox.open_account().await?,
         };
         let url = format!("{}{ROUTE}", remote.url);
         if let Entry::Vacant(entry) = saved.secrets_by_url.entry(url.clone()) {
-            let secret = text(remote.post("/v1/webhook-endpoints", &key, &json!({ "url": url })).await?, "secret")?;
+            let secret = text(&remote.post("/v1/webhook-endpoints", &key, &json!({ "url": url })).await?, "secret")?;
             entry.insert(secret);
         }
         saved.key = Some(key.clone());
@@ -90,7 +74,7 @@ impl Shop {
 
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> StatusCode {
         let header = headers.get(signature::HEADER).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let signed = |secret: &String| signature::verify(secret.as_bytes(), header, body, wall_clock().seconds());
+        let signed = |secret: &String| signature::verify(secret, header, body, signature::now_seconds());
         if !self.saved.lock().secrets_by_url.values().any(signed) {
             return StatusCode::UNAUTHORIZED;
         }

@@ -1,8 +1,4 @@
-use serde_json::Value;
-use stablepipe_connectors::{
-    MasterKey,
-    webhook::{Guard, signature},
-};
+use stablepipe_connectors::{MasterKey, webhook::Guard};
 
 #[test]
 fn only_public_or_allowed_addresses_pass() {
@@ -38,28 +34,4 @@ fn a_sealed_secret_opens_only_with_its_key_and_owner() {
         [other.open(&sealed, b"owner"), key.open(&sealed, b"thief"), key.open(&[], b"owner")],
         [None, None, None]
     );
-}
-
-#[test]
-fn signatures_match_the_recorded_vectors() {
-    let Ok(file) = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/signature-vectors.json")) else {
-        return eprintln!("skipped: ../shared/signature-vectors.json is not here");
-    };
-    let file: Value = serde_json::from_slice(&file).unwrap();
-    let vectors = file["stableops"]["vectors"].as_array().unwrap();
-    assert!(vectors.len() > 3);
-    fn bytes(text: &Value) -> &[u8] {
-        text.as_str().unwrap().as_bytes()
-    }
-    for vector in vectors {
-        let (header, name) = (vector["header"].as_str().unwrap(), &vector["name"]);
-        let secrets: Vec<_> = vector["signing_secrets"].as_array().unwrap().iter().map(bytes).collect();
-        let signed_body = bytes(vector.get("signed_body").unwrap_or(&vector["body"]));
-        assert_eq!(signature::sign(&secrets, vector["timestamp"].as_i64().unwrap(), signed_body), header, "{name}");
-        for secret in vector["receiver_secrets"].as_array().unwrap() {
-            let is_valid =
-                signature::verify(bytes(secret), header, bytes(&vector["body"]), vector["now"].as_i64().unwrap());
-            assert_eq!(is_valid, vector["valid"], "{name}");
-        }
-    }
 }

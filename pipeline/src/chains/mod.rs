@@ -8,9 +8,6 @@ pub use registry::{built_in, built_in_names, env_of_named};
 pub use stablepipe_schemas::WatchedToken as Token;
 use stablepipe_schemas::{Address, Amount, Env, Invalid, Name};
 
-/// The assets that an order can accept. Any other watched token is a look-alike.
-pub const ASSETS: [&str; 2] = ["USDC", "USDT"];
-
 #[derive(Clone, Debug)]
 pub struct Chain {
     pub name: Name,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use stablepipe_schemas::{
-    AmountMode, Checkout, CreateOrder, LinkId, LinkPatch, LinkStatus, NewLink, Order, OrderId, Payer, PaymentLink,
-    Refusal, RequestDigest, Tenant, Timestamp,
+    AmountMode, Checkout, CreateOrder, LinkId, LinkPatch, LinkStatus, NewLink, Order, OrderId, Payer, PayerField,
+    PaymentLink, Refusal, RequestDigest, Tenant, Timestamp,
 };
 
 use super::{
@@ -112,6 +112,10 @@ impl Stages {
         }
         if link.status == LinkStatus::Inactive {
             return Err(Refusal::wrong_status("this payment link is inactive").into());
+        }
+        let is_asked = |field: &&PayerField| link.payer_fields.iter().flatten().any(|asked| asked == *field);
+        if let Some(field) = payer.iter().flat_map(Payer::keys).find(|field| !is_asked(field)) {
+            return Err(Refusal::invalid(&format!("payer.{field}"), "it is not among the link's payer_fields").into());
         }
         let create = CreateOrder { merchant_order_id, ..order_for(&link, turn.now) };
         let order = self.create_checkout(tenant, &create, Checkout { payer, ..link.checkout }, turn)?;

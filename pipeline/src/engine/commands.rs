@@ -1,8 +1,8 @@
 //! The public commands. Anyone may write them, so nothing in one can stop the shard, and each gets a reply.
 
 use stablepipe_schemas::{
-    Action, Address, AddressMode, AddressStatus, Checkout, Command, CreateOrder, Name, NewAddress, Order, OrderId,
-    Record, Refusal, RefusalCode, Reply, Request, Tenant, Timestamp, Topic,
+    Action, Address, AddressMode, AddressStatus, Checkout, Claims, Command, CreateOrder, Name, NewAddress, Order,
+    OrderId, Record, Refusal, RefusalCode, Reply, Request, Tenant, Timestamp, Topic,
 };
 
 use super::{
@@ -44,7 +44,7 @@ impl Stages {
             // Clients hash keys in different ways.
             Ok(tenant) if tenant.shard(shards) != shard => {
                 let home = Partition::new(Topic::EngineRequests, tenant.shard(shards));
-                turn.out.send_to(home, "", &request(&tenant, Action::Forward { command, at: turn.now }));
+                turn.out.send_to(home, "", &Request::unawaited(&tenant, Action::Forward { command, at: turn.now }));
             }
             Ok(tenant) => drop(self.carry_out(&tenant, command, turn)?),
         }
@@ -79,10 +79,13 @@ impl Stages {
             .map(|order| order.id);
         match outcome {
             Err(Declined::Unclaimed(address)) => {
+                let claims = self.claims.edit_or_put(&(), || Claims { count: 0, since: turn.now });
+                claims.since = if claims.count == 0 { turn.now } else { claims.since.min(turn.now) };
+                claims.count += 1;
                 turn.out.send(
                     Topic::ControlRequests,
                     "",
-                    &request(tenant, Action::ClaimFor { command, at: turn.now, address }),
+                    &Request::unawaited(tenant, Action::ClaimFor { command, at: turn.now, address, refusal: None }),
                 );
             }
             outcome => reply(command, Declined::sort(outcome)?, turn.out.shard(), turn.out),
@@ -90,8 +93,35 @@ impl Stages {
         Ok(created)
     }
 
-    /// Control has given the address to this tenant. It joins no pool, as only its orders should use it.
-    pub(super) fn adopt(&mut self, tenant: &Tenant, command: &Command, address: Address, turn: &mut Turn) {
+    /// Whether a command from before `time` still waits for its address, which is not watched until then.
+    pub(super) fn has_claim_before(&self, time: Timestamp) -> bool {
+        self.claims.held(&()).is_some_and(|claims| claims.count > 0 && claims.since <= time)
+    }
+
+    /// Control answers in the order in which it was asked.
+    pub(super) fn on_claim(
+        &mut self,
+        tenant: &Tenant,
+        command: Command,
+        at: Timestamp,
+        claimed: Result<Address, Refusal>,
+        turn: &mut Turn,
+    ) -> Result<(), Fault> {
+        let claims = self.claims.edit(&());
+        (claims.count, claims.since) = (claims.count - 1, at);
+        match claimed {
+            Ok(address) => {
+                turn.now = at;
+                self.adopt(tenant, &command, address, turn);
+                self.carry_out_late(tenant, command, at, turn)?;
+            }
+            Err(refusal) => reply(command, Err(refusal), turn.out.shard(), turn.out),
+        }
+        Ok(())
+    }
+
+    /// The address joins no pool, as only the orders that name it should use it.
+    fn adopt(&mut self, tenant: &Tenant, command: &Command, address: Address, turn: &mut Turn) {
         let settings = self.settings.clone();
         let accepts = |name: &Name| {
             command.create.iter().flat_map(|create| &create.accepted_assets).any(|pair| pair.chain == name)
@@ -150,11 +180,7 @@ fn check(message: &Message, command: &Command) -> Result<Tenant, Refusal> {
     Tenant::new(&command.org, env).map_err(|error| Refusal::invalid("org", error))
 }
 
-fn request(tenant: &Tenant, action: Action) -> Request {
-    Request { request_id: String::new(), org: tenant.org.clone(), env: tenant.env, action }
-}
-
-pub fn reply(command: Command, outcome: Result<Order, Refusal>, shard: i32, out: &mut Batch) {
+fn reply(command: Command, outcome: Result<Order, Refusal>, shard: i32, out: &mut Batch) {
     let Command { mut request_id, mut org, mut env, .. } = command;
     request_id.truncate(request_id.floor_char_boundary(MAX_ECHO_BYTES));
     for name in [&mut org, &mut env] {

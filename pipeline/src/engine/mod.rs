@@ -5,6 +5,7 @@ mod blocks;
 mod checkouts;
 mod commands;
 mod confirmation;
+mod endpoints;
 mod exceptions;
 mod instructions;
 mod matcher;
@@ -20,15 +21,14 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    Amount, ChainProgress, ChainRecord, Counters, Event, EvmLog, Instruction, ManagedAddress, Name, Order,
-    PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally, RequestKey, Row, Stray, Topic,
-    Transfer,
+    Amount, ChainProgress, ChainRecord, Claims, Counters, DeathNotice, Endpoint, Event, EvmLog, Instruction,
+    ManagedAddress, Name, Order, PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally,
+    RequestKey, Row, Stray, Timestamp, Topic, Transfer,
 };
 
-pub(crate) use self::commands::reply;
 use self::{
-    confirmation::Confirmation, exceptions::Exceptions, instructions::Instructions, orders::Orders, refunds::Refunds,
-    turn::Turn,
+    confirmation::Confirmation, endpoints::Endpoints, exceptions::Exceptions, instructions::Instructions,
+    orders::Orders, refunds::Refunds, turn::Turn,
 };
 use crate::{
     Batch, Fault,
@@ -94,9 +94,11 @@ struct Stages {
     confirmation: Confirmation,
     exceptions: Exceptions,
     refunds: Refunds,
+    endpoints: Endpoints,
     links: Table<PaymentLink>,
     policies: Table<Policy>,
     pool_states: Table<PoolState>,
+    claims: Table<Claims>,
     /// Per chain, the logs of a block whose header is still to come.
     unsealed: HashMap<Name, Vec<EvmLog>>,
 }
@@ -109,9 +111,11 @@ impl Engine {
             confirmation: Confirmation::new(&settings.chains),
             exceptions: Exceptions::default(),
             refunds: Refunds::default(),
+            endpoints: Endpoints::default(),
             links: Table::default(),
             policies: Table::default(),
             pool_states: Table::default(),
+            claims: Table::default(),
             unsealed: HashMap::default(),
             settings,
         };
@@ -145,9 +149,18 @@ impl Stage for Engine {
         } else if Transfer::is(row) {
             Transfer::decode(row)?.is_open()
         } else {
-            ![PaymentException::is, RequestKey::is, Refund::is, RefundTally::is, PaymentLink::is, Stray::is]
-                .iter()
-                .any(|is| is(row))
+            ![
+                PaymentException::is,
+                RequestKey::is,
+                Refund::is,
+                RefundTally::is,
+                PaymentLink::is,
+                Stray::is,
+                Endpoint::is,
+                DeathNotice::is,
+            ]
+            .iter()
+            .any(|is| is(row))
         })
     }
 
@@ -163,6 +176,8 @@ impl Stage for Engine {
             stages.confirmation.transfers.restore(Transfer::decode(row)?);
         } else if ChainProgress::is(row) {
             stages.confirmation.restore(ChainProgress::decode(row)?);
+        } else if Claims::is(row) {
+            stages.claims.restore(Claims::decode(row)?);
         } else if Policy::is(row) {
             stages.policies.restore(Policy::decode(row)?);
         } else if PoolState::is(row) {
@@ -185,6 +200,10 @@ impl Stage for Engine {
         Ok(())
     }
 
+    fn awaits(&self, topic: &Topic, at: Timestamp) -> Option<Topic> {
+        (matches!(topic, Topic::ChainRaw(_)) && self.stages.has_claim_before(at)).then_some(Topic::EngineRequests)
+    }
+
     fn apply(&mut self, topic: &Topic, message: &Message, context: Context) -> Result<Applied, Fault> {
         self.stages.confirmation.start_clocks(context.now);
         let turn = &mut Turn::new(context, &mut self.counters);
@@ -202,9 +221,11 @@ impl Stage for Engine {
         self.stages.exceptions.table.flush(out, flush);
         self.stages.exceptions.strays.flush(out, flush);
         self.stages.refunds.flush(out);
+        self.stages.endpoints.flush(out);
         self.stages.links.flush(out, flush);
         self.stages.policies.flush(out, flush);
         self.stages.pool_states.flush(out, flush);
+        self.stages.claims.flush(out, flush);
         self.counters.flush(out, flush);
     }
 
@@ -213,6 +234,7 @@ impl Stage for Engine {
         self.stages.confirmation.transfers.save(out);
         self.stages.policies.save(out);
         self.stages.pool_states.save(out);
+        self.stages.claims.save(out);
         self.counters.save(out);
     }
 }

@@ -146,8 +146,7 @@ impl Stages {
         if let Some(source) = refill {
             self.pool_state(tenant, chain).is_refilling = true;
             let action = Action::DeriveAddresses { count: source.keep_available, source, is_refill: true };
-            let request = Request { request_id: "refill".into(), org: tenant.org.clone(), env: tenant.env, action };
-            turn.out.send(Topic::ControlRequests, "", &request);
+            turn.out.send(Topic::ControlRequests, "", &Request::unawaited(tenant, action));
         }
     }
 

@@ -15,9 +15,8 @@ impl Stages {
         let tenant = &request.tenant();
         let answer = match request.action {
             Action::Forward { command, at } => return self.carry_out_late(tenant, command, at, turn),
-            Action::ClaimFor { command, at, address } => {
-                self.adopt(tenant, &command, address, turn);
-                return self.carry_out_late(tenant, command, at, turn);
+            Action::ClaimFor { command, at, address, refusal } => {
+                return self.on_claim(tenant, command, at, refusal.map_or(Ok(address), Err), turn);
             }
             Action::DeriveAddresses { .. } => {
                 return Err(Fault::Halt("a request for control reached the engine".into()));
@@ -65,6 +64,12 @@ impl Stages {
             Action::OpenLink { id, idempotency_key, payer } => {
                 answer(self.open_link(tenant, &id, &idempotency_key, payer, turn))
             }
+            Action::CreateEndpoint(endpoint) => answer(Ok(self.endpoints.create(endpoint, turn))),
+            Action::ChangeEndpoint(id, change) => answer(self.endpoints.change(tenant, &id, change, turn)),
+            Action::Replay { endpoint, subjects, after } => {
+                answer(self.endpoints.replay(tenant, &endpoint.to_string(), subjects, after, turn))
+            }
+            Action::ReportDeadLetter(report) => return self.endpoints.report_death(tenant, report, turn),
         };
         turn.out.send(Topic::EngineAnswers, &request.request_id, &answer?);
         Ok(())

@@ -1,6 +1,4 @@
-use stablepipe_schemas::{
-    Address, Counters, Event, EventId, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId,
-};
+use stablepipe_schemas::{Address, Counters, Event, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId};
 
 use crate::{
     Batch, Fault,
@@ -45,24 +43,7 @@ impl<'a> Turn<'a> {
         fill: impl FnOnce(&mut Event<'e>),
     ) {
         let sequence = self.next(tenant, |counters| &mut counters.events);
-        // The time keeps ids apart when a merchant starts again on a fresh installation.
-        let name =
-            [tenant.org.as_bytes(), tenant.env.as_str().as_bytes(), &sequence.to_be_bytes(), &self.now.0.to_be_bytes()];
-        let mut event = Event {
-            id: EventId::of(&name),
-            org: tenant.org.clone(),
-            env: tenant.env,
-            sequence,
-            kind,
-            at: self.now,
-            payment_order_id: order,
-            change: None,
-            order: None,
-            transfer: None,
-            exception: None,
-            refund: None,
-            pool: None,
-        };
+        let mut event = Event { payment_order_id: order, ..Event::new(tenant, sequence, kind, self.now) };
         fill(&mut event);
         match order {
             Some(order) => order.with_text(|key| self.out.send(Topic::Events, key, &event)),

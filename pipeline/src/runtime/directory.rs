@@ -1,10 +1,14 @@
 //! Every process's copy of the small tables: API keys, webhook endpoints and facts about the installation.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, btree_map},
+    sync::Arc,
+    time::Instant,
+};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use stablepipe_schemas::{ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Org, Record, Topic};
+use stablepipe_schemas::{ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Org, Record, Tenant, Topic};
 use tokio::sync::watch;
 
 use super::{Supervisor, supervisor::TICK};
@@ -19,7 +23,7 @@ pub struct Directory {
     log: Arc<dyn Log>,
     tail: Mutex<Tail>,
     tables: RwLock<Tables>,
-    endpoints_changed: watch::Sender<()>,
+    endpoints_added: watch::Sender<()>,
 }
 
 struct Tail {
@@ -34,7 +38,7 @@ struct Tables {
     enrolments: HashMap<Name, ChainEnrolment>,
     keys_by_digest: HashMap<String, Arc<ApiKey>>,
     orgs: BTreeMap<Name, Org>,
-    endpoints: HashMap<EndpointId, Arc<Endpoint>>,
+    endpoints: HashMap<Tenant, BTreeMap<EndpointId, watch::Sender<Arc<Endpoint>>>>,
 }
 
 /// A record that the directory keeps.
@@ -66,12 +70,6 @@ impl Entry for ApiKey {
     }
 }
 
-impl Entry for Endpoint {
-    fn key(&self) -> String {
-        self.id.to_string()
-    }
-}
-
 const PARTITION: Partition = Partition { topic: Topic::Directory, index: 0 };
 
 impl Directory {
@@ -80,7 +78,7 @@ impl Directory {
         let reader = log.reader(&[(PARTITION, log.offsets(&PARTITION, End::Written)?.start)])?;
         let tail = Mutex::new(Tail { reader, complete_at: None });
         let directory =
-            Arc::new(Self { log, tail, tables: RwLock::default(), endpoints_changed: watch::Sender::new(()) });
+            Arc::new(Self { log, tail, tables: RwLock::default(), endpoints_added: watch::Sender::new(()) });
         directory.catch_up(Instant::now())?;
         let followed = directory.clone();
         supervisor.spawn("directory", move |job| {
@@ -140,9 +138,14 @@ impl Directory {
                 let org = Org::decode(record)?;
                 tables.orgs.insert(org.org.clone(), org);
             } else if Endpoint::is(record) {
-                let endpoint = Endpoint::decode(record)?;
-                tables.endpoints.insert(endpoint.id, Arc::new(endpoint));
-                self.endpoints_changed.send_replace(());
+                let endpoint = Arc::new(Endpoint::decode(record)?);
+                match tables.endpoints.entry(endpoint.tenant()).or_default().entry(endpoint.id) {
+                    btree_map::Entry::Occupied(known) => drop(known.get().send_replace(endpoint)),
+                    btree_map::Entry::Vacant(place) => {
+                        place.insert(watch::Sender::new(endpoint));
+                        self.endpoints_added.send_replace(());
+                    }
+                }
             } else if ChainEnrolment::is(record) {
                 let enrolment = ChainEnrolment::decode(record)?;
                 tables.enrolments.insert(enrolment.chain.clone(), enrolment);
@@ -178,11 +181,18 @@ impl Directory {
         self.tables.read().orgs.values().cloned().collect()
     }
 
-    pub fn endpoints(&self) -> Vec<Arc<Endpoint>> {
-        self.tables.read().endpoints.values().cloned().collect()
+    /// Deleted ones too.
+    pub fn endpoints(&self, tenant: &Tenant) -> Vec<Arc<Endpoint>> {
+        let tables = self.tables.read();
+        tables.endpoints.get(tenant).into_iter().flat_map(BTreeMap::values).map(|it| it.borrow().clone()).collect()
     }
 
-    pub(super) fn watch_endpoints(&self) -> watch::Receiver<()> {
-        self.endpoints_changed.subscribe()
+    /// Every endpoint, each with its later changes.
+    pub(super) fn follow_endpoints(&self) -> Vec<watch::Receiver<Arc<Endpoint>>> {
+        self.tables.read().endpoints.values().flat_map(BTreeMap::values).map(watch::Sender::subscribe).collect()
+    }
+
+    pub(super) fn watch_new_endpoints(&self) -> watch::Receiver<()> {
+        self.endpoints_added.subscribe()
     }
 }

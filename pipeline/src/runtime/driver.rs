@@ -115,7 +115,7 @@ impl<'a, S: Stage> Driver<'a, S> {
     /// Applies one transaction's worth of input, and says whether any position moved.
     fn apply_some(&mut self) -> Result<bool, Fault> {
         let (before, deadline) = (self.next.clone(), Instant::now() + LONGEST_TRANSACTION);
-        while let Some((input, message)) = self.inputs.next()? {
+        while let Some((input, message)) = self.inputs.next(|topic, at| self.stage.awaits(topic, at))? {
             let (partition, offset) = &mut self.next[input];
             let context = Context { archive: self.session.archive(), out: &mut self.out, now: message.at };
             let applied = self.stage.apply(&partition.topic, &message, context).map_err(|fault| match fault {

@@ -2,6 +2,8 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
+use stablepipe_schemas::{Timestamp, Topic};
+
 use super::{Job, supervisor::TICK};
 use crate::{
     Fault,
@@ -36,14 +38,25 @@ impl Inputs {
     }
 
     /// The oldest record and the number of its input, unless an older one may still be on its way.
-    pub fn next(&mut self) -> Result<Option<(usize, Message)>, Fault> {
+    /// While that record `awaits` another input, only that input moves.
+    pub fn next(
+        &mut self,
+        awaits: impl Fn(&Topic, Timestamp) -> Option<Topic>,
+    ) -> Result<Option<(usize, Message)>, Fault> {
         if self.oldest().is_none() || self.is_awaiting()? {
             self.read_ahead()?;
             if self.is_awaiting()? {
                 return Ok(None);
             }
         }
-        Ok(self.oldest().and_then(|index| Some((index, self.inputs[index].arrived.pop_front()?))))
+        let Some(mut index) = self.oldest() else { return Ok(None) };
+        if let Some(awaited) = awaits(&self.inputs[index].partition.topic, self.inputs[index].arrived[0].at) {
+            index = self.inputs.iter().position(|input| input.partition.topic == awaited).expect("it is an input");
+            if self.inputs[index].arrived.is_empty() {
+                self.read_ahead()?;
+            }
+        }
+        Ok(self.inputs[index].arrived.pop_front().map(|message| (index, message)))
     }
 
     /// The input's position past any gap, if no record of it is waiting.

@@ -5,7 +5,7 @@ use stablepipe_schemas::{
     Tenant, Transfer,
 };
 
-use super::listing::Label;
+use super::labels::Label;
 
 pub trait Listed: Row + Send {
     /// What lists filter by.

@@ -1,23 +1,17 @@
-//! Lists, newest first, with filters and totals. Beside each row the store keeps one byte, its label, packed in
-//! sheets. A list counts and picks from the sheets and the index, then reads only the rows of its page.
+//! Lists, newest first, with filters and totals. A list picks from the labels and the index, then reads only its page.
 
-use std::{collections::BTreeMap, marker::PhantomData, num::NonZeroU8, ops::Range};
+use std::marker::PhantomData;
 
-use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use stablepipe_schemas::{Tenant, Topic};
 
-use super::Listed;
+use super::{Listed, labels};
 use crate::{
     Fault,
     ports::{Store, StoreRow, StoreTable},
 };
 
-const SHEET_ROWS: i64 = 1024;
-const SHEETS_PER_READ: i64 = 1024;
 const READS_IN_FLIGHT: usize = 64;
-
-/// Zero marks a row that has not arrived yet.
-pub type Label = NonZeroU8;
 
 pub struct Page<T> {
     pub items: Vec<T>,
@@ -35,17 +29,8 @@ pub struct Shelf<'a, L> {
 
 impl<'a, L: Listed> Shelf<'a, L> {
     pub async fn open(store: &'a dyn Store, tenant: &Tenant) -> Result<Self, Fault> {
-        let (owner, mut labels) = (owner(&L::TOPIC, tenant), Vec::new());
-        for first in (0..).step_by(SHEETS_PER_READ as usize) {
-            for sheet in store.read(StoreTable::Records, &sheet_owner(&owner), first..first + SHEETS_PER_READ).await? {
-                labels.resize((sheet.number * SHEET_ROWS) as usize, 0);
-                labels.extend(sheet.body);
-            }
-            if (labels.len() as i64) < (first + SHEETS_PER_READ - 1) * SHEET_ROWS {
-                break;
-            }
-        }
-        Ok(Self { store, owner, labels, kind: PhantomData })
+        let owner = owner(&L::TOPIC, tenant);
+        Ok(Self { labels: labels::read_all(store, &owner).await?, store, owner, kind: PhantomData })
     }
 
     /// Whether every row below `count` has arrived.
@@ -71,10 +56,8 @@ impl<'a, L: Listed> Shelf<'a, L> {
 
     /// `numbers` descend.
     pub async fn read(&self, numbers: &[i64]) -> Result<Vec<L>, Fault> {
-        let reads: Vec<_> =
-            runs(numbers).into_iter().map(|run| self.store.read(StoreTable::Records, &self.owner, run)).collect();
-        let runs: Vec<_> = stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect().await?;
-        runs.iter().flat_map(|run| run.iter().rev()).map(|row| Ok(L::decode(&row.body)?)).collect()
+        let rows = read_rows(self.store, StoreTable::Records, &self.owner, numbers.iter().copied()).await?;
+        rows.iter().rev().map(|row| Ok(L::decode(&row.body)?)).collect()
     }
 
     pub async fn page(
@@ -96,39 +79,20 @@ impl<'a, L: Listed> Shelf<'a, L> {
     }
 }
 
-fn runs(descending: &[i64]) -> Vec<Range<i64>> {
-    descending.chunk_by(|newer, older| newer - 1 == *older).map(|run| run[run.len() - 1]..run[0] + 1).collect()
-}
-
-/// Safe beside a stale process: what it reads holds all earlier batches, and a lower `version` loses.
-pub(super) async fn write_labels(
+/// Those of the rows that exist, ascending. Neighbours are read together.
+pub(super) async fn read_rows(
     store: &dyn Store,
+    table: StoreTable,
     owner: &str,
-    labels: BTreeMap<i64, Label>,
-    version: i64,
-) -> Result<(), Fault> {
-    let owner = sheet_owner(owner);
-    let labels: Vec<_> = labels.into_iter().collect();
-    let rewrite = async |labels: &[(i64, Label)]| {
-        let number = labels[0].0 / SHEET_ROWS;
-        let stored = store.read(StoreTable::Records, &owner, number..number + 1).await?.pop();
-        let mut body = stored.map_or_else(Vec::new, |sheet| sheet.body);
-        for (row, label) in labels {
-            let at = (row % SHEET_ROWS) as usize;
-            body.resize(body.len().max(at + 1), 0);
-            body[at] = label.get();
-        }
-        Ok::<_, Fault>(StoreRow { number, version, body })
-    };
-    let sheets =
-        try_join_all(labels.chunk_by(|left, right| left.0 / SHEET_ROWS == right.0 / SHEET_ROWS).map(rewrite)).await?;
-    store.write(StoreTable::Records, &owner, sheets).await
+    numbers: impl Iterator<Item = i64>,
+) -> Result<Vec<StoreRow>, Fault> {
+    let mut numbers: Vec<_> = numbers.collect();
+    numbers.sort_unstable();
+    let runs = numbers.chunk_by(|lower, higher| higher - lower <= 1).map(|run| run[0]..run[run.len() - 1] + 1);
+    let reads: Vec<_> = runs.map(|run| store.read(table, owner, run)).collect();
+    stream::iter(reads).buffered(READS_IN_FLIGHT).try_concat().await
 }
 
 pub(super) fn owner(topic: &Topic, tenant: &Tenant) -> String {
     format!("{topic}/{tenant}")
-}
-
-fn sheet_owner(owner: &str) -> String {
-    format!("{owner}/labels")
 }

@@ -8,11 +8,14 @@ use std::{
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stablepipe_schemas::{Order, PaymentException, PaymentLink, Refund, Retention, Tenant, Topic, Transfer};
+use stablepipe_schemas::{
+    EndpointId, Order, PaymentException, PaymentLink, Refund, Retention, Tenant, Topic, Transfer,
+};
 
 use super::{
     Job, Listed, Supervisor,
-    listing::{Label, owner, write_labels},
+    labels::{self, Freshness, Label},
+    listing::owner,
     supervisor::TICK,
 };
 use crate::{
@@ -32,11 +35,38 @@ pub(super) struct Projection {
     pub place: fn(&[u8]) -> Result<Place, Fault>,
 }
 
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub(super) enum Owner {
+    Tenant(Tenant),
+    Endpoint(EndpointId),
+}
+
+impl Owner {
+    pub fn name(&self, topic: &Topic) -> String {
+        match self {
+            Self::Tenant(tenant) => owner(topic, tenant),
+            Self::Endpoint(endpoint) => format!("{topic}/{endpoint}"),
+        }
+    }
+}
+
+/// Hears of each batch.
+pub(super) trait Observer: Sync {
+    fn before_writing(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// The owner's rows can be read, up to `last`.
+    fn written(&self, _owner: &Owner, _last: i64) {}
+}
+
+impl Observer for () {}
+
 /// Where a record goes.
 pub(super) struct Place {
-    pub tenant: Tenant,
+    pub owner: Owner,
     pub number: i64,
-    pub label: Option<Label>,
+    pub label: Label,
     /// What it can be looked up by.
     pub keys: Vec<String>,
 }
@@ -45,7 +75,7 @@ pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Ar
     fn listed<L: Listed>() -> Projection {
         let place = |record: &[u8]| {
             let row = L::decode(record)?;
-            Ok(Place { tenant: row.owner(), number: row.number(), label: Some(row.label()), keys: row.keys() })
+            Ok(Place { owner: Owner::Tenant(row.owner()), number: row.number(), label: row.label(), keys: row.keys() })
         };
         Projection { topic: L::TOPIC, table: StoreTable::Records, place }
     }
@@ -57,11 +87,11 @@ pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Ar
             listed::<Refund>(),
             listed::<PaymentLink>(),
         ];
-        project(&projections, GROUP, partition.index, &*log, &*store, job, |_, _| {})
+        project(&projections, GROUP, partition.index, &*log, &*store, job, &())
     });
 }
 
-/// Runs until the job stops, and calls `written` with the number of a tenant's last new row when all can be read.
+/// Runs until the job stops.
 pub(super) fn project(
     projections: &[Projection],
     group: &str,
@@ -69,7 +99,7 @@ pub(super) fn project(
     log: &dyn Log,
     store: &dyn Store,
     job: &Job,
-    written: impl Fn(&Tenant, i64),
+    observer: &impl Observer,
 ) -> Result<(), Fault> {
     let mut writer = log.writer(group, job.name())?;
     let start = |projection: &Projection| {
@@ -95,12 +125,16 @@ pub(super) fn project(
         let mut is_idle = true;
         for (input, projection) in projections.iter().enumerate() {
             let batch = read_batch(&mut *reader, input, projection, &mut next[input].1)?;
-            is_idle &= batch.is_empty();
-            let writes = stream::iter(batch).map(async |(tenant, changes)| {
-                let last = *changes.rows.keys().next_back().expect("a tenant is in a batch for its rows");
-                changes.write(store, projection.table, &owner(&projection.topic, &tenant)).await?;
-                written(&tenant, last);
-                Ok::<_, Fault>(())
+            if batch.is_empty() {
+                continue;
+            }
+            is_idle = false;
+            observer.before_writing()?;
+            let writes = stream::iter(batch).map(async |(owner, changes)| {
+                let last = *changes.rows.keys().next_back().expect("an owner is in a batch for its rows");
+                changes
+                    .write(store, projection.table, &owner.name(&projection.topic), || observer.written(&owner, last))
+                    .await
             });
             let Some(result) = job.block_on(writes.buffer_unordered(TENANTS_IN_FLIGHT).try_collect::<()>()) else {
                 return Ok(());
@@ -121,7 +155,7 @@ pub(super) fn project(
     Ok(())
 }
 
-/// The last state of each of one tenant's rows in a batch.
+/// The last state of each of one owner's rows in a batch.
 #[derive(Default)]
 struct Changes {
     rows: BTreeMap<i64, StoreRow>,
@@ -132,8 +166,15 @@ struct Changes {
 
 impl Changes {
     /// Rows go first, so that a list never counts a row that it cannot show.
-    async fn write(self, store: &dyn Store, table: StoreTable, owner: &str) -> Result<(), Fault> {
+    async fn write(
+        self,
+        store: &dyn Store,
+        table: StoreTable,
+        owner: &str,
+        written: impl FnOnce(),
+    ) -> Result<(), Fault> {
         store.write(table, owner, self.rows.into_values().collect()).await?;
+        written();
         let entries = |numbers: BTreeSet<i64>| {
             numbers.into_iter().map(|number| StoreRow { number, version: 1, body: Vec::new() }).collect()
         };
@@ -145,7 +186,7 @@ impl Changes {
         if !index.is_empty() {
             store.write_all(StoreTable::Index, index).await?;
         }
-        write_labels(store, owner, self.labels, self.version).await
+        labels::write(store, owner, &self.labels, Freshness::Version(self.version)).await
     }
 }
 
@@ -154,20 +195,20 @@ fn read_batch(
     input: usize,
     projection: &Projection,
     next: &mut i64,
-) -> Result<HashMap<Tenant, Changes>, Fault> {
-    let mut batch = HashMap::<Tenant, Changes>::default();
+) -> Result<HashMap<Owner, Changes>, Fault> {
+    let mut batch = HashMap::<Owner, Changes>::default();
     for _ in 0..BATCH_RECORDS {
         let Some(message) = reader.next(input)? else {
             *next = reader.position(input)?;
             break;
         };
         *next = message.offset + 1;
-        let Place { tenant, number, label, keys } = (projection.place)(&message.value)?;
-        let changes = batch.entry(tenant).or_default();
+        let Place { owner, number, label, keys } = (projection.place)(&message.value)?;
+        let changes = batch.entry(owner).or_default();
         changes.version = *next;
         changes.rows.insert(number, StoreRow { number, version: *next, body: message.value });
         keys.into_iter().for_each(|key| _ = changes.numbers_by_key.entry(key).or_default().insert(number));
-        changes.labels.extend(label.map(|label| (number, label)));
+        changes.labels.insert(number, label);
     }
     Ok(batch)
 }

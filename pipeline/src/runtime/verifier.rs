@@ -106,12 +106,7 @@ async fn look(
                 continue;
             }
         };
-        let request = Request {
-            request_id: String::new(),
-            org: refund.org.clone(),
-            env: refund.env,
-            action: Action::JudgeRefund(id, evidence),
-        };
+        let request = Request::unawaited(&refund.tenant(), Action::JudgeRefund(id, evidence));
         verdicts.send(Topic::EngineRequests, "", &request);
         waiting.remove(&id);
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, EndpointId, Env, EventType, KeyId, Name, Timestamp, tenant::has_tenant};
+use crate::{Address, Env, KeyId, Name, Timestamp, tenant::has_tenant};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Deployment {
@@ -46,25 +46,4 @@ pub struct Org {
     pub created_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Endpoint {
-    pub id: EndpointId,
-    pub org: Name,
-    pub env: Env,
-    pub url: String,
-    pub description: Option<String>,
-    pub enabled_events: Vec<EventType>,
-    pub redact_metadata: bool,
-    #[serde(with = "serde_bytes")]
-    pub sealed_secret: Vec<u8>,
-    pub first_sequence: i64,
-    pub created_at: Timestamp,
-}
-
-impl Endpoint {
-    pub fn wants(&self, kind: EventType) -> bool {
-        (self.enabled_events.is_empty() && !kind.is_opt_in()) || self.enabled_events.contains(&kind)
-    }
-}
-
-has_tenant!(ApiKey, Endpoint);
+has_tenant!(ApiKey);

@@ -3,8 +3,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, Env, EventId, Name, Order, OrderId, PaymentException, PoolLevel, Reason, Refund, Status, Timestamp,
-    Transfer, tenant::has_tenant, text::text_enum,
+    Amount, DeliveryReport, Env, EventId, Name, Order, OrderId, PaymentException, PoolLevel, Reason, Refund, Status,
+    Tenant, Timestamp, Transfer, tenant::has_tenant, text::text_enum,
 };
 
 /// One fact for the merchant. It borrows while the engine writes it.
@@ -24,6 +24,29 @@ pub struct Event<'a> {
     pub exception: Option<Box<PaymentException>>,
     pub refund: Option<Box<Refund>>,
     pub pool: Option<PoolLevel>,
+    pub delivery: Option<Box<DeliveryReport>>,
+}
+
+impl Event<'_> {
+    /// With no subject yet.
+    pub fn new(tenant: &Tenant, sequence: i64, kind: EventType, at: Timestamp) -> Self {
+        Self {
+            id: EventId::new(tenant, sequence, at),
+            org: tenant.org.clone(),
+            env: tenant.env,
+            sequence,
+            kind,
+            at,
+            payment_order_id: None,
+            change: None,
+            order: None,
+            transfer: None,
+            exception: None,
+            refund: None,
+            pool: None,
+            delivery: None,
+        }
+    }
 }
 
 has_tenant!(Event<'_>);
@@ -41,7 +64,7 @@ pub struct StatusChange<'a> {
 }
 
 text_enum! {
-    /// The types that an endpoint may subscribe to.
+    /// The store keeps their places in this list, so it grows only at its end.
     EventType {
         OrderCreated = "payment_order.created",
         OrderCanceled = "payment_order.canceled",
@@ -60,6 +83,8 @@ text_enum! {
         ExceptionFinalized = "exception.finalized",
         ExceptionReverted = "exception.reverted",
         ExceptionResolved = "exception.resolved",
+        /// Sent on request, and never in `payment.events`.
+        Ping = "webhook.ping",
     }
 }
 

@@ -107,6 +107,9 @@ pub struct Step {
     pub sequence: i64,
 }
 
+/// The assets that an order can accept. Any other watched token is a look-alike.
+pub const ASSETS: [&str; 2] = ["USDC", "USDT"];
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize, JsonSchema)]
 pub struct AcceptedAsset {
     #[schemars(with = "String")]

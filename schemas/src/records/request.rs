@@ -17,6 +17,13 @@ pub struct Request {
 
 has_tenant!(Request);
 
+impl Request {
+    /// One whose answer nobody waits for.
+    pub fn unawaited(tenant: &Tenant, action: Action) -> Self {
+        Self { request_id: String::new(), org: tenant.org.clone(), env: tenant.env, action }
+    }
+}
+
 /// Ids stay text: one that is malformed is just as unknown as any other.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Action {
@@ -38,6 +45,8 @@ pub enum Action {
         command: Command,
         at: Timestamp,
         address: Address,
+        /// Set by control.
+        refusal: Option<Refusal>,
     },
     UpdateAddress(String, AddressPatch),
     ListAddresses {
@@ -77,6 +86,36 @@ pub enum Action {
         idempotency_key: String,
         payer: Option<Payer>,
     },
+    CreateEndpoint(Endpoint),
+    ChangeEndpoint(String, EndpointChange),
+    /// With `after`, only if the endpoint has had just that many replays.
+    Replay {
+        endpoint: EndpointId,
+        subjects: Vec<ReplaySubject>,
+        after: Option<i64>,
+    },
+    ReportDeadLetter(DeliveryReport),
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub enum EndpointChange {
+    Describe {
+        #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+        description: Option<Option<String>>,
+        types: Option<Vec<EventType>>,
+        redact_metadata: Option<bool>,
+    },
+    Rotate {
+        sealed: Vec<u8>,
+        overlap: std::time::Duration,
+    },
+    /// With `since`, only if it was not enabled again after that.
+    Disable {
+        reason: DisabledReason,
+        since: Option<Timestamp>,
+    },
+    Enable,
+    Delete,
 }
 
 /// The JSON of a `Result<T, Refusal>`, where the action says what `T` is.
@@ -207,7 +246,7 @@ pub struct LinkPatch {
 }
 
 /// Tells a null from an absent field.
-fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
 }
 

@@ -151,3 +151,20 @@ impl Row for AddressOwner {
         false
     }
 }
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Claims {
+    pub count: i64,
+    pub since: Timestamp,
+}
+
+impl Row for Claims {
+    type Id = ();
+    const TOPIC: Topic = Topic::EngineState;
+
+    fn id(&self) {}
+
+    fn write_key((): &(), key: &mut Vec<u8>) {
+        key.extend(b"claims");
+    }
+}

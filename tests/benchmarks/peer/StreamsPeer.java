@@ -351,7 +351,7 @@ public class StreamsPeer {
     }
 
     void send(byte[] id) {
-      event.write(ZEROS, 0, 3); // no exception, refund or pool
+      event.write(ZEROS, 0, 4); // no exception, refund, pool or delivery
       byte[] key = Arrays.copyOf(PO, PO.length + 2 * ID_SIZE);
       toHex(id, 0, ID_SIZE, key, PO.length);
       context().forward(new Record<>(key, event.copy(), context().currentSystemTimeMs()));

@@ -11,8 +11,8 @@ use axum::{Router, body::Bytes, extract::Request, routing::post};
 use futures_util::future::try_join_all;
 use reqwest::Client;
 use serde_json::{Value, json};
-use stablepipe_connectors::webhook::signature;
 use stablepipe_pipeline::ports::{End, wall_clock};
+use stablepipe_receiver::signature;
 use stablepipe_schemas::Address;
 use tokio::{net::TcpListener, runtime::Runtime};
 
@@ -55,8 +55,9 @@ impl<'a> Bench<'a> {
     pub fn bare_loop(&self, requests: usize) -> anyhow::Result<f64> {
         let (client, url, body) = (self.client.clone(), self.receiver_url.clone(), Bytes::from_static(&[b'x'; 550]));
         self.repeat(requests, 64, move |_| {
-            let header = signature::sign(&[b"secret"], wall_clock().seconds(), &body);
-            client.post(&url).header(signature::HEADER, header).body(body.clone())
+            // One signature, as any sender must make: this secret is not Base64, so it gives no second one.
+            let [_, (name, header), ..] = signature::headers(&["secret!"], "", wall_clock().seconds(), &body);
+            client.post(&url).header(name, header).body(body.clone())
         })
     }
 

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-use stablepipe_schemas::{AcceptedAsset, Address, Amount, AmountMode, CreateOrder, Env, Refusal, Tenant, Timestamp};
+use stablepipe_schemas::{
+    ASSETS, AcceptedAsset, Address, Amount, AmountMode, CreateOrder, Env, Refusal, Tenant, Timestamp,
+};
 
 use crate::{
-    chains::{self, ASSETS, Chain, Token},
+    chains::{self, Chain, Token},
     engine::{Settings, requests::check_length},
 };
 

@@ -1,9 +1,12 @@
 //! The JSON that merchants see, in the API and in webhooks. It follows the StableOps contract.
 
+mod webhook;
+
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
+pub use self::webhook::{DeliveryView, webhook_body};
 use crate::*;
 
 /// Serializes as a string. JSON clients lose digits of large numbers and expect times in RFC 3339.
@@ -64,7 +67,7 @@ impl<'a> OrderView<'a> {
         let mut assets = order.accepted_assets.iter().map(|pair| &pair.asset);
         let only_asset = assets.next().filter(|first| assets.all(|other| other == *first));
         // An operator can accept a look-alike token, whose name the SDK would fail on.
-        let is_known = |asset: &&Name| matches!(asset.as_str(), "USDC" | "USDT");
+        let is_known = |asset: &&Name| ASSETS.contains(&asset.as_str());
         Self {
             id: order.id,
             merchant_order_id: &order.merchant_order_id,
@@ -94,63 +97,6 @@ impl<'a> OrderView<'a> {
 /// The merchant's own JSON goes back as it came, digit for digit.
 fn raw(json: Option<&str>) -> Option<&RawValue> {
     json.and_then(|json| serde_json::from_str(json).ok())
-}
-
-#[derive(Serialize)]
-struct Webhook<'a> {
-    id: EventId,
-    #[serde(rename = "type")]
-    kind: EventType,
-    created_at: Text<Timestamp>,
-    data: Subject<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Subject<'a> {
-    Order(Box<Data<'a>>),
-    Exception(ExceptionView<'a>),
-    Refund(RefundView<'a>),
-    Pool(&'a PoolLevel),
-}
-
-#[derive(Serialize)]
-struct Data<'a> {
-    payment_order_id: Option<OrderId>,
-    #[serde(flatten)]
-    order: Option<OrderView<'a>>,
-    #[serde(flatten)]
-    change: Option<ChangeView<'a>>,
-    #[serde(flatten)]
-    transfer: Option<TransferView<'a>>,
-}
-
-#[derive(Serialize)]
-struct ChangeView<'a> {
-    merchant_order_id: &'a str,
-    version: i64,
-    from_status: Option<Status>,
-    to_status: Status,
-    reason: Reason,
-    amount: Amount,
-    metadata: Option<&'a RawValue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    confirmations: Option<i64>,
-}
-
-impl<'a> ChangeView<'a> {
-    fn new(change: &'a StatusChange) -> Self {
-        Self {
-            merchant_order_id: &change.merchant_order_id,
-            version: change.version,
-            from_status: change.from_status,
-            to_status: change.to_status,
-            reason: change.reason,
-            amount: change.amount,
-            metadata: raw(change.metadata.as_deref()),
-            confirmations: change.confirmations,
-        }
-    }
 }
 
 /// Where a transfer is. Its amount is left to the record around it.
@@ -272,23 +218,4 @@ impl<'a> RefundView<'a> {
             updated_at: Text(refund.updated_at),
         }
     }
-}
-
-/// The same event always gives the same bytes.
-pub fn webhook_body(event: &Event, redact_metadata: bool) -> Vec<u8> {
-    let mut order = event.order.as_deref().map(OrderView::new);
-    let mut change = event.change.as_ref().filter(|_| order.is_none()).map(ChangeView::new);
-    if redact_metadata {
-        order.iter_mut().for_each(|order| order.metadata = None);
-        change.iter_mut().for_each(|change| change.metadata = None);
-    }
-    let transfer = event.transfer.as_deref().map(TransferView::new);
-    let data = match (&event.exception, &event.refund, &event.pool) {
-        (Some(exception), ..) => Subject::Exception(ExceptionView::new(exception)),
-        (_, Some(refund), _) => Subject::Refund(RefundView::new(refund)),
-        (.., Some(pool)) => Subject::Pool(pool),
-        _ => Subject::Order(Box::new(Data { payment_order_id: event.payment_order_id, order, change, transfer })),
-    };
-    let webhook = Webhook { id: event.id, kind: event.kind, created_at: Text(event.at), data };
-    serde_json::to_vec(&webhook).expect("views have only string keys")
 }
