@@ -113,6 +113,9 @@ class Webhooks(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
+    def log_request(self, *_: object) -> None:
+        """Only refusals are logged."""
+
 
 def main() -> None:
     with closing(connect()) as db:

@@ -40,6 +40,7 @@ class Victim:
         chain.mine(FINAL_DEPTH)
         exception = shop.expect_exception(short, transfer_status="finalized")
         link = {"title": "Tea", "amount": "1.00", "accepted_assets": [{"chain": chain.name, "asset": "USDC"}]}
+        webhook = shop.receiver.inbox(paid)[-1]
         self.ids = {
             "payment-orders": order.id,
             "checkout-sessions": session.id,
@@ -49,11 +50,12 @@ class Victim:
             "refunds": shop.sdk.refunds.create(paid.id, "1.00", new_address()).id,
             "payment-links": shop.post("/v1/payment-links", **link)["id"],
             "webhook-endpoints": shop.sdk.webhooks.list_endpoints()[0].id,
+            "webhook-deliveries": webhook.delivery_id,
             "keys": shop.server.admin("GET", "/keys", params={"org": shop.org}).json()["items"][0]["id"],
         }
         handles = [paid.id, order.merchant_order_id, address_of(order), short.hash]
         self.recipient = address_of(order)
-        self.traces = [*self.ids.values(), *handles, session.client_secret, idle["address"]]
+        self.traces = [*self.ids.values(), *handles, session.client_secret, idle["address"], webhook.event_id]
 
         refund = {"amount": "1.00", "destination_address": new_address()}
         self._queries = {
@@ -65,6 +67,11 @@ class Victim:
                 {"payment_order_id": paid.id},
                 {"tx_hash": short.hash},
                 {"to_address": address_of(order)},
+            ],
+            "/v1/webhook-deliveries": [
+                {"extra_events": True},
+                {"endpoint_id": self.ids["webhook-endpoints"]},
+                {"payment_order_id": paid.id},
             ],
             "/v1/reconciliation": [{"format": "csv"}, {"format": "jsonl"}],
         }
@@ -83,6 +90,10 @@ class Victim:
             "POST /v1/payment-links": [link],
             "PATCH /v1/payment-links/{id}": [{"title": "Changed"}],
             "POST /v1/webhook-endpoints": [{"url": shop.receiver.url, "enabled_events": ["refund.failed"]}],
+            "PATCH /v1/webhook-endpoints/{id}": [{"description": "changed"}],
+            "POST /v1/webhook-endpoints/{id}/replay": [{"event_id": webhook.event_id}],
+            "POST /v1/webhook-endpoints/{id}/replay-range": [{"from": paid.created_at}],
+            "POST /v1/webhook-deliveries/replay-dead-letters": [{}, {"endpoint_id": self.ids["webhook-endpoints"]}],
             "PATCH /v1/settings": [{"accept_late": True}],
             "POST /v1/rescan": [{"chain": chain.name, "from_block": start, "to_block": chain.head().number}],
             CHECK: [{"chain": chain.name}],
@@ -112,6 +123,9 @@ def test_no_route_lets_a_key_reach_what_is_not_its_own(deployment, shop, chain, 
 
     # Lists trail, and the link was made last.
     wait.until(shop.sdk.payment_links.list, "the lists to catch up")
+    # The last event that the endpoint is owed is the refund's.
+    wait.until(lambda: shop.receiver.of_type("refund."), "the last webhook")
+    wait.until_equal(lambda: {each.status for each in shop.sdk.webhooks.list_deliveries()}, {"succeeded"})
     before = everything()
 
     for call in every_call:

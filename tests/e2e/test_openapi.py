@@ -113,6 +113,19 @@ def use_everything(shop) -> None:
     call("PATCH", "/v1/payment-links/{id}", link, json={"title": "Green tea"})
     call("GET", "/v1/payment-links/{id}/orders", link)
 
+    route, endpoint = "/v1/webhook-endpoints/{id}", call("GET", "/v1/webhook-endpoints")["items"][0]["id"]
+    webhook = shop.receiver.inbox(sold)[0]
+    call("PATCH", route, endpoint, json={"description": "till"})
+    for action in "rotate-secret", "disable", "ping", "enable":
+        call("POST", f"{route}/{action}", endpoint)
+    call("GET", route, endpoint)
+    call("POST", f"{route}/replay", endpoint, json={"event_id": webhook.event_id})
+    call("POST", f"{route}/replay-range", endpoint, json={"from": sold.created_at})
+    call("GET", "/v1/webhook-deliveries/{id}", webhook.delivery_id)
+    call("POST", "/v1/webhook-deliveries/{id}/replay", webhook.delivery_id)
+    call("POST", "/v1/webhook-deliveries/replay-dead-letters")
+    call("GET", "/v1/webhook-events", params={"after": 0})
+
 
 def fuzz(server, paths: str, bearer: str, directory: Path) -> None:
     command = [
@@ -120,6 +133,8 @@ def fuzz(server, paths: str, bearer: str, directory: Path) -> None:
         *("--url", server.url, "--include-path-regex", paths, "--header", f"Authorization: Bearer {bearer}"),
         *("--phases", "examples,fuzzing", "--checks", CHECKS, "--suppress-health-check", "all"),
         *("--exclude-name", "POST /v1/webhook-endpoints"),
+        # A long poll: each made-up cursor would wait its 20 seconds.
+        *("--exclude-name", "GET /v1/webhook-events"),
     ]
     run = subprocess.run(command, cwd=directory, env=process.clean_environment(), capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
