@@ -1,8 +1,10 @@
 //! The `stablepipe` command.
 
 mod api;
+mod backend;
 mod cli;
 mod config;
+mod doctor;
 mod drill;
 mod forward;
 mod installation;
@@ -48,7 +50,9 @@ enum Command {
         #[arg(long, value_delimiter = ',')]
         role: Vec<Role>,
     },
-    /// Try it with a simulated chain. Needs no network, service or configuration.
+    /// Check a configuration before going live. Exits with 1 if a check fails.
+    Doctor(doctor::Args),
+    /// Try it with simulated chains. Needs no network, service or configuration.
     Sandbox(sandbox::Args),
     /// Put a webhook receiver through eight failures, in a sandbox of its own.
     Drill(drill::Args),
@@ -102,6 +106,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Operate(operation) => tokio.block_on(operation.run()),
         Command::Sandbox(args) => sandbox::run(args, tokio.handle()),
+        Command::Doctor(args) => doctor::run(args, tokio.handle()),
         Command::Drill(args) => drill::run(args, tokio.handle()),
         Command::ExampleShop => tokio.block_on(stablepipe_receiver::shop::run()),
         Command::Serve { config, role } => {

@@ -23,17 +23,30 @@ impl Secrets {
         Self::find(config, |name| std::env::var(name).ok())
     }
 
+    /// Reads and creates no file.
+    pub fn check_environment(config: &Config) -> anyhow::Result<()> {
+        Self::parse(config, |name| std::env::var(name).ok(), |_| Ok("0".repeat(64))).map(drop)
+    }
+
     /// `given` looks a variable up.
     pub fn find(config: &Config, given: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
         let directory = &config.data_dir;
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
         created.with_context(|| format!("data_dir: cannot create {}", directory.display()))?;
+        Self::parse(config, given, |file| read_or_generate(directory, file))
+    }
+
+    fn parse(
+        config: &Config,
+        given: impl Fn(&str) -> Option<String>,
+        stored: impl Fn(&str) -> std::io::Result<String>,
+    ) -> anyhow::Result<Self> {
         let find = |variable: &str, file: &str| match given(variable) {
             Some(value) => Ok(value.trim().to_owned()),
             None if config.cluster.is_some() => {
                 bail!("{variable}: set it to the same value in every process; make one with `openssl rand -hex 32`")
             }
-            None => read_or_generate(directory, file).with_context(|| format!("data_dir: cannot keep {file} in it")),
+            None => stored(file).with_context(|| format!("data_dir: cannot keep {file} in it")),
         };
         let admin_token = find("STABLEPIPE_ADMIN_TOKEN", "admin_token")?;
         ensure!(

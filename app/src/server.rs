@@ -1,29 +1,24 @@
-//! Puts the parts together on one back end or the other.
+//! Starts the parts that a process has the roles for.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::{Router, serve::ListenerExt};
 use futures_util::FutureExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use stablepipe_connectors::{
-    evm::EvmNode,
-    kafka::{KafkaLog, SchemaIds},
-    local::{LocalDisk, LocalLog, LocalStore},
-    scylla::ScyllaStore,
+    chains,
     webhook::{Guard, HttpCourier},
 };
 use stablepipe_pipeline::{
     chains::Chain,
     control::Control,
     engine::{Engine, Settings},
-    ports::{Log, Node, Ports, Store},
     runtime::{
-        Client, Directory, Source, Supervisor, start_producers, start_projector, start_refund_verifier, start_stage,
+        Client, Source, StatusBoard, Supervisor, start_producers, start_projector, start_refund_verifier, start_stage,
         webhooks::Sink,
     },
 };
-use stablepipe_schemas::Topic;
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
@@ -31,7 +26,8 @@ use tokio::{
 
 use crate::{
     api::{self, Api},
-    config::{ChainConfig, Config},
+    backend::Backend,
+    config::Config,
     installation,
     secrets::Secrets,
 };
@@ -72,75 +68,45 @@ impl Server {
         // Each endpoint that hangs holds sockets, and the usual soft limit is 1,024.
         rlimit::increase_nofile_limit(1 << 20).ok();
         // All that can be refused comes before anything is created.
-        let produced = || config.chains.iter().filter(|_| has(Role::Producer));
-        produced().try_for_each(|chain| EvmNode::new(chain.chain.clone(), &chain.rpc).map(drop))?;
-        let secrets = secrets()?;
-        let disk = LocalDisk::open(&config.data_dir.join("store")).context("data_dir")?;
-        let chain_topics = config.chains.iter().flat_map(|chain| Topic::of_chain(&chain.chain.name));
-        let topics: Vec<_> = Topic::FIXED.into_iter().chain(chain_topics).collect();
-        let (log, schema_ids): (Arc<dyn Log>, _) = match &config.cluster {
-            None => (Arc::new(LocalLog::open(&disk)?), SchemaIds::default()),
-            Some((kafka, _)) => {
-                let schema_ids = tokio.block_on(SchemaIds::register(kafka, &topics))?;
-                (Arc::new(KafkaLog::connect(kafka, schema_ids.clone())?), schema_ids)
-            }
-        };
+        for settings in &config.chains {
+            let has_nodes = chains::connect(&settings.chain, &settings.nodes)?.is_some();
+            ensure!(has_nodes || !has(Role::Producer), "chains.{}.rpc: give at least one URL", settings.chain.name);
+        }
+        let (Secrets { admin_token, master_key }, mut supervisor) = (secrets()?, Supervisor::new(tokio.clone()));
         let needs_store = [Role::Api, Role::Webhooks, Role::Projector].into_iter().any(has);
-        let store = needs_store.then(|| connect_store(config, &disk, tokio)).transpose()?;
-        let store_for = |role| store.clone().filter(|_| has(role));
-
-        log.create_topics(&topics)?;
-        let mut supervisor = Supervisor::new(tokio.clone());
-        let directory = Directory::start(&mut supervisor, log.clone())?;
-        let deployment_id = installation::identify(&directory, &secrets.master_key, schema_ids.listed())?;
-        store.iter().try_for_each(|store| tokio.block_on(installation::claim_store(&**store, &deployment_id)))?;
-        let ports = Ports { log: log.clone(), disk: Arc::new(disk), deployment_id };
-        let enrolled = config.chains.iter().map(|chain| installation::enrol(&directory, &chain.chain));
-        let (chains, enrolled_at): (Vec<_>, Vec<_>) = enrolled.collect::<anyhow::Result<_>>()?;
+        let backend = Backend::open(config, &master_key, needs_store, &mut supervisor, tokio)?;
+        let (Backend { ports, directory, .. }, log) = (&backend, &backend.ports.log);
+        let store_for = |role| backend.store.clone().filter(|_| has(role));
+        let (chains, sources) = enrol_chains(config, &backend)?;
+        let nodes = sources.iter().map(|source| (source.chain.name.clone(), source.nodes.clone())).collect();
         let guard = Guard::new(&config.webhooks.allow_networks);
 
-        let source = |(index, settings): (usize, &ChainConfig)| {
-            Ok(Source {
-                chain: settings.chain.name.clone(),
-                node: Arc::new(EvmNode::new(chains[index].clone(), &settings.rpc)?),
-                poll_interval: settings.poll_interval,
-                start_block: settings.start_block,
-                start_before: enrolled_at[index] - config.timing.clock_skew,
-            })
-        };
-        start_producers(&mut supervisor, &ports, produced().enumerate().map(source).collect::<anyhow::Result<_>>()?);
-        // These have nodes of their own, as a node moves to its next URL whenever it is checked.
-        let lookouts = || {
-            let reachable = config.chains.iter().zip(&chains).filter(|(settings, _)| !settings.rpc.is_empty());
-            let lookout = |(settings, chain): (&ChainConfig, &Chain)| {
-                Ok((
-                    chain.clone(),
-                    Arc::new(EvmNode::new(chain.clone(), &settings.rpc)?) as Arc<dyn Node>,
-                    settings.poll_interval,
-                ))
-            };
-            reachable.map(lookout).collect::<anyhow::Result<Vec<_>>>()
-        };
+        let mut board = StatusBoard::default();
         if has(Role::Producer) {
-            start_refund_verifier(&mut supervisor, log.clone(), lookouts()?);
+            start_refund_verifier(
+                &mut supervisor,
+                log.clone(),
+                sources.iter().map(|it| (it.chain.clone(), it.nodes.clone())).collect(),
+            );
+            board = start_producers(&mut supervisor, ports, directory.clone(), sources);
         }
-        let nodes = lookouts()?.into_iter().map(|(chain, node, _)| (chain.name, node)).collect();
         if has(Role::Engine) {
             let (settings, shards) =
                 (Arc::new(Settings { chains: chains.clone(), timing: config.timing, auto: config.auto }), log.shards());
-            start_stage(&mut supervisor, &ports, "engine", move |shard| Engine::new(settings.clone(), shard, shards));
-            start_stage(&mut supervisor, &ports, "control", move |_| Control::new(shards));
+            start_stage(&mut supervisor, ports, "engine", move |shard| Engine::new(settings.clone(), shard, shards));
+            start_stage(&mut supervisor, ports, "control", move |_| Control::new(shards));
         }
         if let Some(store) = store_for(Role::Webhooks) {
-            let courier =
-                Arc::new(HttpCourier::new(guard.clone(), secrets.master_key.clone(), config.webhooks.timeout.0)?);
+            let courier = Arc::new(HttpCourier::new(guard.clone(), master_key.clone(), config.webhooks.timeout.0)?);
             Sink::new(log.clone(), store, courier, directory.clone(), config.webhooks.rules()).start(&mut supervisor);
         }
         if let Some(store) = store_for(Role::Projector) {
             start_projector(&mut supervisor, log.clone(), store);
         }
         let api = store_for(Role::Api).map(|store| {
-            let (client, Secrets { admin_token, master_key }) = (Client::start(&mut supervisor, log)?, secrets);
+            let (client, rotation_overlap) =
+                (Client::start(&mut supervisor, log.clone())?, config.webhooks.rotation_overlap.0);
+            let directory = directory.clone();
             anyhow::Ok(Arc::new(Api {
                 client,
                 store,
@@ -148,19 +114,16 @@ impl Server {
                 chains,
                 nodes,
                 guard,
-                rotation_overlap: config.webhooks.rotation_overlap.0,
+                rotation_overlap,
                 admin_token,
                 master_key,
             }))
         });
         let api = api.transpose()?;
 
-        let prefix = config.cluster.as_ref().map_or("stablepipe", |(kafka, _)| &kafka.topic_prefix);
         // With another registry's ids on the wire, ours would mislead a reader.
-        let chain_names = config.chains.iter().map(|chain| &chain.chain.name);
-        let registry =
-            if schema_ids.listed().is_empty() { api::registry::routes(prefix, chain_names) } else { Router::new() };
-        let health = api::health::routes(api.clone(), supervisor.health(), metrics);
+        let registry = if backend.has_outside_registry { Router::new() } else { api::registry::routes(config) };
+        let health = api::health::routes(api.clone(), supervisor.health(), board, metrics);
         Ok(Self {
             router: api::routes(api.clone()).merge(health).nest("/registry", registry),
             api,
@@ -169,11 +132,22 @@ impl Server {
     }
 }
 
-fn connect_store(config: &Config, disk: &LocalDisk, tokio: &Handle) -> anyhow::Result<Arc<dyn Store>> {
-    Ok(match &config.cluster {
-        None => Arc::new(LocalStore::open(disk)?),
-        Some((_, scylla)) => Arc::new(tokio.block_on(ScyllaStore::connect(scylla))?),
-    })
+/// Every chain, and those of them that have a node.
+fn enrol_chains(config: &Config, backend: &Backend) -> anyhow::Result<(Vec<Chain>, Vec<Source>)> {
+    let (mut all, mut sources) = (Vec::new(), Vec::new());
+    for settings in &config.chains {
+        let (chain, enrolled_at) = installation::enrol(&backend.directory, &settings.chain)?;
+        sources.extend(chains::connect(&chain, &settings.nodes)?.map(|nodes| Source {
+            chain: chain.clone(),
+            nodes,
+            start_block: settings.start_block,
+            start_before: enrolled_at - config.timing.clock_skew,
+            watches_addresses: settings.watches_addresses,
+            wants_second_opinion: settings.wants_second_opinion,
+        }));
+        all.push(chain);
+    }
+    Ok((all, sources))
 }
 
 pub fn listen(address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {

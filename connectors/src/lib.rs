@@ -1,6 +1,7 @@
 //! All that touches the outside: chains, Kafka, ScyllaDB, the local disk and merchants' endpoints.
 
-pub mod evm;
+pub mod chains;
+mod finding;
 pub mod kafka;
 pub mod local;
 mod master_key;
@@ -9,6 +10,7 @@ pub mod webhook;
 
 use std::time::{Duration, SystemTime};
 
+pub use finding::{Finding, Level};
 pub use master_key::MasterKey;
 
 /// An HTTP error with its causes and without its URL, which may hold a key.

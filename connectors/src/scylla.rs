@@ -10,6 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use openssl::ssl::{SslConnector, SslContext, SslFiletype, SslMethod};
 use scylla::{
     client::{session::Session, session_builder::SessionBuilder},
+    cluster::metadata::Strategy,
     statement::{
         batch::{Batch, BatchType},
         prepared::PreparedStatement,
@@ -20,6 +21,8 @@ use stablepipe_pipeline::{
     Fault,
     ports::{Store, StoreRow, StoreTable},
 };
+
+use crate::{Finding, Level};
 
 /// A batch stays within one partition, where it costs about as much as one write.
 const BATCH_BYTES: usize = 96 << 10;
@@ -67,15 +70,7 @@ struct Statements {
 impl ScyllaStore {
     /// Creates the keyspace and the tables that do not exist yet.
     pub async fn connect(config: &ScyllaConfig) -> Result<Self, Fault> {
-        let keyspace = &config.keyspace;
-        let is_plain = keyspace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if !is_plain || !(1..=48).contains(&keyspace.len()) {
-            return Err(Fault::Halt("scylla.keyspace: use 1 to 48 letters, digits or underscores".into()));
-        }
-        let session = session_builder(config)?.build().await.map_err(Fault::retry(format!(
-            "scylla.nodes: cannot use {:?}; check the addresses, username, password and [scylla.tls]",
-            config.nodes
-        )))?;
+        let (keyspace, session) = (&config.keyspace, open_session(config).await?);
         create_tables(&session, config).await?;
         let mut statements = HashMap::default();
         for table in StoreTable::ALL {
@@ -145,6 +140,62 @@ fn bucket(table: StoreTable, number: i64) -> i64 {
     number.div_euclid(if table == StoreTable::Index { 1 << 16 } else { 1 << 12 })
 }
 
+async fn open_session(config: &ScyllaConfig) -> Result<Session, Fault> {
+    let keyspace = &config.keyspace;
+    let is_plain = keyspace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !is_plain || !(1..=48).contains(&keyspace.len()) {
+        return Err(Fault::Halt("scylla.keyspace: use 1 to 48 letters, digits or underscores".into()));
+    }
+    session_builder(config)?.build().await.map_err(Fault::retry(format!(
+        "scylla.nodes: cannot use {:?}; check the addresses, username, password and [scylla.tls]",
+        config.nodes
+    )))
+}
+
+fn replicas_to_create(session: &Session, config: &ScyllaConfig) -> usize {
+    let mut nodes_by_datacenter = HashMap::<_, usize>::default();
+    session
+        .get_cluster_state()
+        .get_nodes_info()
+        .iter()
+        .for_each(|node| *nodes_by_datacenter.entry(node.datacenter.clone()).or_default() += 1);
+    let fewest_nodes = nodes_by_datacenter.into_values().fold(MOST_REPLICAS, usize::min);
+    config.replication_factor.map_or(fewest_nodes, |count| count.get().into())
+}
+
+/// Checks the keyspace if it exists, and creates nothing.
+pub async fn inspect(config: &ScyllaConfig) -> Result<[Finding; 2], Fault> {
+    let session = open_session(config).await?;
+    let cluster = session.get_cluster_state();
+    let keyspace = cluster.get_keyspace(&config.keyspace);
+    let replicas = match keyspace.map(|keyspace| &keyspace.strategy) {
+        Some(Strategy::SimpleStrategy { replication_factor }) => *replication_factor,
+        Some(Strategy::NetworkTopologyStrategy { datacenter_repfactors }) => {
+            datacenter_repfactors.values().copied().min().unwrap_or(0)
+        }
+        Some(_) => 1,
+        None => replicas_to_create(&session, config),
+    };
+    let (cursors, nodes) = (StoreTable::Cursors.name(), cluster.get_nodes_info().len());
+    let state = if keyspace.is_some_and(|keyspace| keyspace.tables.contains_key(cursors)) {
+        let read =
+            session.query_unpaged(format!("SELECT number FROM \"{}\".{cursors} LIMIT 1", config.keyspace), ()).await;
+        read.map(|_| "the keyspace can be read")
+            .map_err(|error| format!("{error}; check the nodes and the role's rights"))
+    } else {
+        Ok("reached, and the first start makes the keyspace")
+    };
+    let too_many = format!(
+        "the keyspace has {replicas} replicas, with {nodes} nodes; lower scylla.replication_factor or add nodes"
+    );
+    let replication = if replicas > nodes {
+        Level::Fail.of("scylla", "replication", too_many)
+    } else {
+        Finding::of_replicas("scylla", replicas)
+    };
+    Ok([Finding::of("scylla", "store", state), replication])
+}
+
 fn session_builder(config: &ScyllaConfig) -> Result<SessionBuilder, Fault> {
     let mut builder = SessionBuilder::new().known_nodes(&config.nodes).connection_timeout(Duration::from_secs(10));
     if let Some(datacenter) = &config.datacenter {
@@ -188,10 +239,7 @@ async fn create_tables(session: &Session, config: &ScyllaConfig) -> Result<(), F
     let existing = cluster.get_keyspace(keyspace);
     let mut missing = Vec::new();
     if existing.is_none() {
-        let mut nodes_by_datacenter = HashMap::<_, usize>::default();
-        cluster.get_nodes_info().iter().for_each(|node| *nodes_by_datacenter.entry(&node.datacenter).or_default() += 1);
-        let fewest_nodes = nodes_by_datacenter.into_values().fold(MOST_REPLICAS, usize::min);
-        let replicas = config.replication_factor.map_or(fewest_nodes, |count| count.get().into());
+        let replicas = replicas_to_create(session, config);
         missing.push(format!(
             "CREATE KEYSPACE IF NOT EXISTS \"{keyspace}\" \
              WITH replication = {{'class': 'NetworkTopologyStrategy', 'replication_factor': {replicas}}}"

@@ -60,7 +60,7 @@ impl Control {
         let branch = Branch::parse(&source.xpub).map_err(|problem| Fault::Halt(format!("a stored xpub: {problem}")))?;
         let mut addresses = Vec::new();
         for index in (source.next_index as u32..).take(count as usize) {
-            let Some(address) = branch.evm(index) else { continue };
+            let Some(address) = branch.address(source.family, index) else { continue };
             // Nobody waits for a refill's answer, so it takes what it can.
             if !(is_refill && self.is_anothers(tenant, address, archive)?) {
                 addresses.push(NewAddress {

@@ -1,22 +1,27 @@
 //! Turns what a node says into one ordered stream per chain: blocks that link up, marks, and rollbacks.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeBounds};
 
-use stablepipe_schemas::{BlockHeader, ChainCursor, ChainRecord, EvmLog, Name, Record, Topic};
+use stablepipe_schemas::{BlockHeader, ChainCursor, ChainRecord, Contents, Name, PublishedBlock, Record, Topic};
 
 use crate::{Batch, Fault};
 
 /// Far below the broker's limit, which would refuse a record on every replay.
 const CHUNK_BYTES: usize = 512 << 10;
+const SPL_TRANSFER_BYTES: usize = 320;
 
 /// After an outage, one mark for all the backlog could make a transaction that outlasts its timeout.
 const FINAL_BLOCKS_PER_STEP: usize = 512;
 
+/// Below the final mark, these blocks are kept to find how deep a reorg went: the last ones, then one in each stretch.
+const RECENT_FINAL_BLOCKS: i64 = 256;
+const STRETCH: i64 = 64;
+const STRETCHES: i64 = 2048;
+
 pub struct Follower {
     chain: Name,
     cursor: ChainCursor,
-    /// The published blocks from the final mark up.
-    blocks: BTreeMap<i64, BlockHeader>,
+    blocks: BTreeMap<i64, PublishedBlock>,
     /// The last record, held back so that marks can ride with it.
     unsent: ChainRecord,
     /// A final mark that the node gave before we could publish it.
@@ -25,7 +30,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn starting_at(chain: Name, next: i64) -> Self {
-        let cursor = ChainCursor { next, safe: None, finalized: None };
+        let cursor = ChainCursor { next, safe: None, finalized: None, swept: None };
         Self { chain, cursor, blocks: BTreeMap::new(), unsent: ChainRecord::default(), awaited_final: None }
     }
 
@@ -36,8 +41,8 @@ impl Follower {
             if ChainCursor::is(row) {
                 follower.cursor = ChainCursor::decode(row)?;
             } else {
-                let header = BlockHeader::decode(row)?;
-                follower.blocks.insert(header.number, header);
+                let block = PublishedBlock::decode(row)?;
+                follower.blocks.insert(block.header.number, block);
             }
         }
         Ok((!rows.is_empty()).then_some(follower))
@@ -47,51 +52,89 @@ impl Follower {
         self.cursor
     }
 
+    pub fn set_swept(&mut self, slot: Option<i64>) {
+        self.cursor.swept = slot;
+    }
+
+    /// The published blocks that it remembers.
+    pub fn held(&self, numbers: impl RangeBounds<i64>) -> impl DoubleEndedIterator<Item = &PublishedBlock> {
+        self.blocks.range(numbers).map(|(_, block)| block)
+    }
+
+    pub fn unfinalized(&self) -> impl DoubleEndedIterator<Item = &PublishedBlock> {
+        self.held(self.cursor.finalized.map_or(i64::MIN, |number| number + 1)..)
+    }
+
     /// Only another hash at a known height shows a reorg. A lower head is lag.
     pub fn contradicts(&self, header: &BlockHeader) -> bool {
-        let differs = |number, hash: &str| self.blocks.get(&number).is_some_and(|ours| ours.hash != hash);
-        differs(header.number, &header.hash) || differs(header.number - 1, &header.parent_hash)
+        self.hash_at(header.number).is_some_and(|ours| ours != header.hash)
+    }
+
+    /// Whether this is the child of the last block.
+    pub fn links(&self, header: &BlockHeader) -> bool {
+        header.number >= self.cursor.next
+            && self.held(..).next_back().is_none_or(|last| last.header.hash == header.parent_hash)
     }
 
     pub fn hash_at(&self, number: i64) -> Option<&str> {
-        self.blocks.get(&number).map(|header| header.hash.as_str())
+        self.blocks.get(&number).map(|block| block.header.hash.as_str())
     }
 
     /// Publishes the next block.
-    pub fn extend(&mut self, header: BlockHeader, logs: Vec<EvmLog>, out: &mut Batch) {
-        assert!(header.number == self.cursor.next && !self.contradicts(&header), "blocks link up");
-        self.send(out);
-        let mut chunk_bytes = 0;
-        for log in logs {
-            if chunk_bytes > CHUNK_BYTES {
-                self.send(out);
-                chunk_bytes = 0;
-            }
-            chunk_bytes += 80 + 32 * log.topics.len() + log.data.len();
-            self.unsent.logs.push(log);
-        }
-        self.remember(header.number, Some(&header), out);
-        self.unsent.block = Some(header.clone());
-        self.blocks.insert(header.number, header);
-        self.cursor.next += 1;
+    pub fn extend(&mut self, header: BlockHeader, contents: Contents, out: &mut Batch) {
+        assert!(self.links(&header), "blocks link up");
+        self.remember(&header, &contents, out);
+        self.publish(header, contents, out);
     }
 
-    /// Takes back the blocks above `kept`, unless one of them is final.
-    pub fn roll_back(&mut self, kept: i64, out: &mut Batch) -> Result<(), Fault> {
-        if let Some(finalized) = self.cursor.finalized.filter(|finalized| *finalized > kept) {
-            return Err(Fault::Retry(format!(
-                "the node has replaced block {finalized}, which was final. Nothing more is read from this chain until \
-                 a node agrees with that block again"
-            )));
+    /// Publishes a block that need not follow the last, or even lie above it. One with no transfer only tells the time.
+    pub fn insert(&mut self, header: BlockHeader, contents: Contents, out: &mut Batch) {
+        assert!(!self.contradicts(&header), "a replaced block is rolled back first");
+        if !contents.is_empty() && Some(header.number) > self.cursor.finalized {
+            self.remember(&header, &contents, out);
         }
+        self.publish(header, contents, out);
+    }
+
+    fn publish(&mut self, header: BlockHeader, contents: Contents, out: &mut Batch) {
+        self.send(out);
+        let mut chunk_bytes = 0;
+        let mut make_room = |follower: &mut Self, bytes| {
+            if chunk_bytes > CHUNK_BYTES {
+                follower.send(out);
+                chunk_bytes = 0;
+            }
+            chunk_bytes += bytes;
+        };
+        for log in contents.logs {
+            make_room(self, 80 + 32 * log.topics.len() + log.data.len());
+            self.unsent.logs.push(log);
+        }
+        for transfer in contents.spl_transfers {
+            make_room(self, SPL_TRANSFER_BYTES);
+            self.unsent.spl_transfers.push(transfer);
+        }
+        self.unsent.is_late_find = header.number < self.cursor.next;
+        self.cursor.next = self.cursor.next.max(header.number + 1);
+        self.unsent.block = Some(header);
+    }
+
+    /// Takes back the blocks above `kept`. Only an operator's decision may take back a final one.
+    pub fn roll_back(&mut self, kept: i64, out: &mut Batch) {
         if kept + 1 < self.cursor.next {
             self.send(out);
-            self.blocks.split_off(&(kept + 1)).into_keys().for_each(|number| self.remember(number, None, out));
+            self.forget(self.blocks.range(kept + 1..).map(|(number, _)| *number).collect(), out);
             self.unsent.rollback_to = Some(kept);
-            self.cursor.next = kept + 1;
-            self.cursor.safe = self.cursor.safe.filter(|safe| *safe <= kept);
+            self.unsent.overrules_final = self.cursor.finalized > Some(kept);
+            let ChainCursor { safe, finalized, swept, .. } = self.cursor;
+            let lower = |number: Option<i64>| number.map(|number| number.min(kept));
+            self.cursor = ChainCursor {
+                next: kept + 1,
+                safe: safe.filter(|safe| *safe <= kept),
+                finalized: lower(finalized),
+                swept: lower(swept),
+            };
         }
-        Ok(())
     }
 
     /// Publishes the marks that have moved up to a block that we published, by hash.
@@ -106,23 +149,35 @@ impl Follower {
                 self.awaited_final.get_or_insert(mark);
             } else if self.advances(self.cursor.finalized, &mark) {
                 // The mark vouches for its ancestors, whose hashes link up to it.
-                let step =
-                    self.blocks.values().nth(FINAL_BLOCKS_PER_STEP).filter(|step| step.number < mark.number).cloned();
-                let is_partial = step.is_some();
-                let mark = step.map_or(mark.clone(), |step| {
+                let step = self.unfinalized().nth(FINAL_BLOCKS_PER_STEP - 1).map(|step| step.header.clone());
+                if let Some(step) = step.filter(|step| step.number < mark.number) {
                     self.awaited_final = Some(mark);
-                    step
-                });
-                let kept = self.blocks.split_off(&mark.number);
-                let settled = std::mem::replace(&mut self.blocks, kept);
-                settled.into_keys().for_each(|number| self.remember(number, None, out));
-                self.cursor.finalized = Some(mark.number);
-                self.unsent.finalized = Some(mark);
-                if is_partial {
-                    return;
+                    return self.finalize(step, out);
                 }
+                self.finalize(mark, out);
             }
         }
+    }
+
+    /// For a mark that is not among the held blocks. The caller has checked each of those below it.
+    pub fn mark_between(&mut self, mark: BlockHeader, out: &mut Batch) {
+        if mark.number < self.cursor.next && Some(mark.number) > self.cursor.finalized && !self.contradicts(&mark) {
+            if self.hash_at(mark.number).is_none() {
+                self.remember(&mark, &Contents::default(), out);
+            }
+            self.finalize(mark, out);
+        }
+    }
+
+    fn finalize(&mut self, mark: BlockHeader, out: &mut Batch) {
+        let (old, new) = (self.cursor.finalized.replace(mark.number), mark.number - RECENT_FINAL_BLOCKS);
+        let thinned_to = old.map_or(i64::MIN, |old| old - RECENT_FINAL_BLOCKS);
+        let mut stretch = self.held(..thinned_to).next_back().map(|block| block.header.number / STRETCH);
+        let numbers = |block: &PublishedBlock| block.header.number;
+        let surplus =
+            self.held(thinned_to..new).map(numbers).filter(|it| stretch.replace(it / STRETCH) == Some(it / STRETCH));
+        self.forget(self.held(..new - STRETCH * STRETCHES).map(numbers).chain(surplus).collect(), out);
+        self.unsent.finalized = Some(mark);
     }
 
     /// Whether another call to `mark` would finalize more.
@@ -148,7 +203,15 @@ impl Follower {
         }
     }
 
-    fn remember(&self, number: i64, header: Option<&BlockHeader>, out: &mut Batch) {
-        out.set(Topic::ChainState(self.chain.clone()), &format!("block/{number}"), header);
+    fn remember(&mut self, header: &BlockHeader, contents: &Contents, out: &mut Batch) {
+        let block = PublishedBlock { header: header.clone(), digest: contents.digest() };
+        out.set(Topic::ChainState(self.chain.clone()), &format!("block/{}", header.number), Some(&block));
+        self.blocks.insert(header.number, block);
+    }
+
+    fn forget(&mut self, numbers: Vec<i64>, out: &mut Batch) {
+        for number in numbers.into_iter().filter(|number| self.blocks.remove(number).is_some()) {
+            out.set(Topic::ChainState(self.chain.clone()), &format!("block/{number}"), None::<&PublishedBlock>);
+        }
     }
 }

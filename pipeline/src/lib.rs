@@ -3,6 +3,7 @@
 mod batch;
 pub mod chains;
 pub mod control;
+pub mod decode;
 pub mod engine;
 mod fault;
 pub mod follower;

@@ -2,7 +2,7 @@
 
 use alloy::{primitives::U256, sol, sol_types::SolEvent};
 use foldhash::HashMap;
-use stablepipe_schemas::{Address, Amount, BlockHeader, EvmLog, Movement, TransferId};
+use stablepipe_schemas::{Address, Amount, BlockHeader, Contents, EvmLog, Family, Movement, SplTransfer, TransferId};
 
 use crate::chains::Chain;
 
@@ -10,64 +10,93 @@ sol! {
     event Transfer(address indexed from, address indexed to, uint256 value);
 }
 
-/// The first topic of an ERC-20 `Transfer` log.
+/// The first topic of an ERC-20 or TRC-20 `Transfer` log.
 pub const TRANSFER_TOPIC: [u8; 32] = Transfer::SIGNATURE_HASH.0;
 
-/// The transfers of watched tokens among all the `logs` of one block, to or from an address that is `wanted`.
-pub fn evm_movements(
+/// A transfer of any token between any two addresses.
+struct Sighting<'a> {
+    transaction: &'a [u8],
+    index: i64,
+    contract: Address,
+    from: Address,
+    to: Address,
+    value: U256,
+}
+
+fn in_log(family: Family, log: &EvmLog) -> Option<Sighting<'_>> {
+    // ERC-721 has the same signature, with a fourth topic.
+    let [signature, from, to] = log.topics.as_slice() else { return None };
+    (**signature == TRANSFER_TOPIC).then_some(Sighting {
+        transaction: &*log.transaction_hash,
+        index: log.log_index,
+        contract: if family == Family::Tron { Address::Tron(*log.address) } else { Address::Evm(*log.address) },
+        from: family.address_in(from),
+        to: family.address_in(to),
+        value: U256::from_be_bytes::<32>(log.data.as_slice().try_into().ok()?),
+    })
+}
+
+fn in_instruction(transfer: &SplTransfer) -> Option<Sighting<'_>> {
+    Some(Sighting {
+        transaction: transfer.signature.as_bytes(),
+        index: transfer.index,
+        contract: transfer.mint,
+        from: transfer.source_owner,
+        to: transfer.destination_owner,
+        value: transfer.amount.parse().ok()?,
+    })
+}
+
+/// The transfers of watched tokens in a block or a transaction, to or from an address that is `wanted`.
+pub fn movements(
     chain: &Chain,
     block: &BlockHeader,
-    logs: &[EvmLog],
+    contents: &Contents,
     wanted: impl Fn(&Address) -> bool,
 ) -> Vec<Movement> {
-    // A log's index changes when its transaction is mined again. Its rank among its equals does not.
+    // An index changes when its transaction is mined again. The rank among its equals does not.
     let mut equals_seen = HashMap::<_, u32>::default();
-    let movement = |log: &EvmLog| {
-        // ERC-721 has the same signature, with a fourth topic.
-        let [signature, from, to] = log.topics.as_slice() else { return None };
-        let (from, to) = (address_in(from), address_in(to));
-        let token = chain.tokens.iter().find(|token| token.contract == Address::Evm(*log.address))?;
-        let value: [u8; 32] = log.data.as_slice().try_into().ok()?;
+    let logs = contents.logs.iter().filter_map(|log| in_log(chain.family, log));
+    let sightings = logs.chain(contents.spl_transfers.iter().filter_map(in_instruction));
+    let movements = sightings.filter_map(|Sighting { transaction, index, contract, from, to, value }| {
+        let token = chain.token_at(contract)?;
         // Anyone can send nothing in anyone's name.
-        let (is_inflow, is_outflow) = (wanted(&to), value != [0; 32] && wanted(&from));
-        if **signature != TRANSFER_TOPIC || !(is_inflow || is_outflow) {
+        let (is_inflow, is_outflow) = (wanted(&to), !value.is_zero() && wanted(&from));
+        if !(is_inflow || is_outflow) {
             return None;
         }
-        let is_system_log = *log.transaction_hash == [0; 32];
-        let tx_hash =
-            if is_system_log { block.hash.clone() } else { const_hex::encode_prefixed(*log.transaction_hash) };
+        let tx_hash = match chain.family {
+            // A system log has no transaction.
+            Family::Evm if transaction == [0; 32] => block.hash.clone(),
+            Family::Evm => const_hex::encode_prefixed(transaction),
+            Family::Tron => const_hex::encode(transaction),
+            Family::Solana => String::from_utf8_lossy(transaction).into(),
+        };
         let mut id = |sender: Option<Address>| {
-            let rank = equals_seen.entry((log.transaction_hash, token.contract, sender, to, value)).or_default();
+            let rank = equals_seen.entry((transaction, contract, sender, to, value)).or_default();
             *rank += 1;
-            let sender = sender.as_ref().map_or(&[][..], Address::bytes);
             TransferId::of(&[
                 chain.name.as_bytes(),
                 tx_hash.as_bytes(),
-                &*log.address,
-                sender,
+                contract.bytes(),
+                sender.as_ref().map_or(&[], Address::bytes),
                 to.bytes(),
-                &value,
+                &value.to_be_bytes::<32>(),
                 &rank.to_be_bytes(),
             ])
         };
-        let (inflow_id, outflow_id) = (is_inflow.then(|| id(None)), is_outflow.then(|| id(Some(from))));
-        let value = U256::from_be_bytes(value);
         Some(Movement {
-            inflow_id,
-            outflow_id,
+            inflow_id: is_inflow.then(|| id(None)),
+            outflow_id: is_outflow.then(|| id(Some(from))),
             asset: token.name.clone(),
-            contract: token.contract,
+            contract,
             from,
             to,
             amount: Amount::from_base_units(value.saturating_to(), token.decimals),
             base_units: compact_str::format_compact!("{value}"),
             tx_hash,
-            log_index: log.log_index,
+            log_index: index,
         })
-    };
-    logs.iter().filter_map(movement).collect()
-}
-
-fn address_in(word: &[u8; 32]) -> Address {
-    Address::Evm(*word.last_chunk().expect("a word is longer than an address"))
+    });
+    movements.collect()
 }

@@ -2,10 +2,9 @@
 
 use alloy::primitives::keccak256;
 use bip32::{ChildNumber, XPub};
-use stablepipe_schemas::{Address, Invalid};
+use stablepipe_schemas::{Address, Family, Invalid};
 
 const ACCOUNT_DEPTH: u8 = 3;
-const TRON_PREFIX: u8 = 0x41;
 
 /// The external branch of an account.
 pub struct Branch(XPub);
@@ -19,23 +18,17 @@ impl Branch {
         // At another depth the addresses would be valid, but no wallet would show their funds.
         if account.attrs().depth != ACCOUNT_DEPTH {
             return Err(Invalid(format!(
-                "it has depth {}; export the account's key, at m/44'/60'/0'",
+                "it has depth {}; export the account's key, at m/44'/60'/0' (on TRON, m/44'/195'/0')",
                 account.attrs().depth
             )));
         }
         account.derive_child(ChildNumber(0)).map(Self).map_err(|_| Invalid("no address can be derived from it".into()))
     }
 
-    /// `None` for an index that BIP-32 skips.
-    pub fn evm(&self, index: u32) -> Option<Address> {
+    /// `None` for an index that BIP-32 skips. TRON derives as Ethereum does.
+    pub fn address(&self, family: Family, index: u32) -> Option<Address> {
         let key = self.0.derive_child(ChildNumber::new(index, false).ok()?).ok()?;
-        let hash = keccak256(&key.public_key().to_sec1_point(false).as_bytes()[1..]);
-        Some(Address::Evm(*hash.last_chunk()?))
-    }
-
-    /// The same twenty bytes, in TRON's Base58Check.
-    pub fn tron(&self, index: u32) -> Option<String> {
-        Some(bs58::encode(self.evm(index)?.bytes()).with_check_version(TRON_PREFIX).into_string())
+        Some(family.address_in(&keccak256(&key.public_key().to_sec1_point(false).as_bytes()[1..])))
     }
 }
 

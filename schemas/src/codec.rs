@@ -189,7 +189,7 @@ schemas! {
         7 PaymentException => Some("payment.exceptions"),
         8 ManagedAddress => Some("payment.addresses"),
         9 ChainRecord => Some("chain.raw"),
-        10 BlockHeader => None,
+        10 PublishedBlock => None,
         11 Request => None,
         12 Answer => None,
         13 Counters => None,
@@ -213,9 +213,11 @@ schemas! {
         31 Replay => None,
         32 DeathNotice => None,
         33 Claims => None,
+        34 ChainHalt => None,
     }
     parts {
-        AcceptedAsset Attempt BlockPoint CancelOrder Checkout CreateOrder DeliveryReport EndpointSecret EvmLog
-        PaymentInstruction PoolLevel Refusal ReplaySubject Resolution StatusChange Step Subscription WatchedToken XpubSource
+        AcceptedAsset Attempt BlockHeader BlockPoint CancelOrder Checkout CreateOrder DeliveryReport EndpointSecret EvmLog
+        PaymentInstruction PoolLevel Refusal ReplaySubject Resolution SplTransfer StatusChange Step Subscription
+        WatchedToken XpubSource
     }
 }

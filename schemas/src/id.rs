@@ -50,8 +50,8 @@ ids! {
     CheckoutId = "cs_",
     /// An idempotency key within its (org, env).
     RequestKeyId = "idem_",
-    /// The fields of a create request.
-    RequestDigest = "",
+    /// Of the fields of a create request, or of the transfers of a block.
+    Fingerprint = "",
 }
 
 /// Each part goes in with its length, so that no two lists share a digest.

@@ -11,7 +11,7 @@ mod text;
 mod time;
 mod topic;
 
-pub use address::Address;
+pub use address::{Address, Family};
 pub use amount::Amount;
 pub use codec::{Record, Row};
 pub use id::*;

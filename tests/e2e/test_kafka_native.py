@@ -228,3 +228,28 @@ def test_junk_is_refused_by_its_position_and_the_shard_goes_on(processor):
     assert {reply["refusal"]["code"] for reply in replies} == {"invalid_request"}
     assert max(len(reply["refusal"]["message"]) for reply in replies) < 1000
     granted(processor.ask(processor.create(), "avro"))
+
+
+def test_after_an_outage_blocks_wait_for_a_command_that_names_a_new_address(own_deployment, own_chain):
+    server = own_deployment.new_server().start()
+    shop = own_deployment.open_shop(own_chain)
+    processor = Processor(own_deployment, shop, SchemaRegistryClient({"url": f"{server.url}/registry"}))
+    server.stop()
+    producer = own_deployment.new_server("producer").start()
+
+    command = processor.create()
+    home = Producer({"bootstrap.servers": BROKERS, "partitioner": "murmur2"})
+    home.produce(f"{own_deployment.topics.prefix}.order.commands", json.dumps(command), key=f"{shop.org}/sandbox")
+    assert home.flush(wait.PATIENCE_SECONDS) == 0
+    own_chain.send(command["create"]["address"], command["create"]["amount"])
+    own_chain.mine()
+    own_chain.mine_to_final()
+
+    def published() -> int:
+        return producer.get("/readyz").json()["chains"].get(own_chain.name, {}).get("published_block")
+
+    wait.until_equal(published, own_chain.head().number)
+    server.start()
+
+    [reply] = processor.replies(command["request_id"])
+    shop.expect(shop.sdk.payment_orders.retrieve(granted(reply)["id"]), PAID)

@@ -7,8 +7,8 @@ use stablepipe_pipeline::{
     xpub::{Branch, looks_secret},
 };
 use stablepipe_schemas::{
-    Action, Address, AddressId, AddressMode, AddressPatch, AddressStatus, ImportAddresses, ManagedAddress, NewAddress,
-    PoolLevel, Timestamp, XpubSource, json::Text,
+    Action, Address, AddressId, AddressMode, AddressPatch, AddressStatus, Family, ImportAddresses, ManagedAddress,
+    NewAddress, PoolLevel, Timestamp, XpubSource, json::Text,
 };
 
 use super::{
@@ -87,11 +87,11 @@ pub async fn import(
         for (name, text) in [("chain", Some(&*chain)), ("address", Some(&address)), ("label", label.as_deref())] {
             check_text(format_args!("addresses[{index}].{name}"), text)?;
         }
-        let chain =
-            api.chain(&tenant, &chain).map_err(|problem| ApiError::invalid(field("chain"), problem))?.name.clone();
-        let address = chains::parse_recipient(address.trim(), &api.chains)
+        let chain = api.chain(&tenant, &chain).map_err(|problem| ApiError::invalid(field("chain"), problem))?;
+        let address = (chain.family.parse_address(address.trim()))
+            .and_then(|_| chains::parse_recipient(address.trim(), &api.chains))
             .map_err(|problem| ApiError::invalid(field("address"), problem))?;
-        Ok(NewAddress { chain, address, label })
+        Ok(NewAddress { chain: chain.name.clone(), address, label })
     };
     let addresses = import.addresses.into_iter().enumerate().map(check).collect::<Result<_, ApiError>>()?;
     let import =
@@ -111,13 +111,17 @@ pub struct NewXpub {
 pub async fn add_xpub(api: State, Merchant(tenant): Merchant, Body(new): Body<NewXpub>) -> Created<Imported> {
     check_text("chain", Some(&new.chain))?;
     check_text("xpub", Some(&new.xpub))?;
-    let chain = api.chain(&tenant, &new.chain).map_err(|problem| ApiError::invalid("chain", problem))?.name.clone();
+    let chain = api.chain(&tenant, &new.chain).map_err(|problem| ApiError::invalid("chain", problem))?;
+    if chain.family == Family::Solana {
+        return Err(ApiError::invalid("chain", "Solana's addresses cannot be derived from a public key; import them"));
+    }
     let (xpub, count) = (new.xpub.trim().to_owned(), new.keep_available.unwrap_or(100));
     Branch::parse(&xpub).map_err(|problem| ApiError::invalid("xpub", problem))?;
     if !(10..=5000).contains(&count) {
         return Err(ApiError::invalid("keep_available", "it must be from 10 to 5000"));
     }
-    let source = XpubSource { chain, xpub, keep_available: count, next_index: 0 };
+    let source =
+        XpubSource { chain: chain.name.clone(), xpub, keep_available: count, next_index: 0, family: chain.family };
     reply(Imported::from(
         api.ask::<Vec<_>>(&tenant, Action::DeriveAddresses { source, count, is_refill: false }).await?,
     ))

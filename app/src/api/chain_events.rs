@@ -120,7 +120,8 @@ pub async fn list(
         .as_ref()
         .or(filter.payment_order_id.as_ref())
         .or(filter.to_address.as_ref())
-        .map(|key| key.to_ascii_lowercase());
+        // Base58 is case-sensitive, and hex is not.
+        .map(|key| if const_hex::check(key).is_ok() { key.to_ascii_lowercase() } else { key.clone() });
     check_length("query", key.as_deref(), 255)?;
     let shelf = Shelf::<Transfer>::open(&*api.store, &tenant).await?;
     let (mut numbers, mut found) = (shelf.select(&INFLOWS, key.as_deref()).await?, Vec::new());

@@ -2,10 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stablepipe_pipeline::{chains, normalizer::evm_movements};
+use stablepipe_pipeline::{normalizer::movements, ports::Block};
 use stablepipe_schemas::{
-    Action, Address, Amount, ExceptionId, ExceptionKind, Order, OrderId, Outcome, PaymentException, Tenant, Transfer,
-    TransferStatus, json::OrderView,
+    Action, Address, Amount, ExceptionId, ExceptionKind, Family, Order, OrderId, Outcome, PaymentException, Tenant,
+    Transfer, TransferStatus, json::OrderView,
 };
 
 use super::{
@@ -52,23 +52,28 @@ pub async fn explain(
     if order.is_none() {
         order = api.look_up(&tenant, Action::GetOrder(OrderId::for_merchant(&tenant, &q).to_string())).await?;
     }
-    let (kind, key) = match (&order, chains::parse_tx_hash(&q), q.trim().parse::<Address>()) {
-        (Some(order), ..) => ("order", order.id.to_string()),
-        (_, Ok(hash), _) => ("transaction", hash),
-        (.., Ok(address)) => ("address", address.to_string()),
+    // EVM's and TRON's hashes differ only by the 0x, which people leave out or add.
+    let hashes: Vec<_> = Family::ALL.iter().filter_map(|family| family.parse_tx_hash(&q).ok()).collect();
+    let (kind, keys) = match (&order, q.trim().parse::<Address>()) {
+        (Some(order), _) => ("order", vec![order.id.to_string()]),
+        _ if !hashes.is_empty() => ("transaction", hashes),
+        (_, Ok(address)) => ("address", vec![address.to_string()]),
         _ => {
             let summary = "No order has this id or merchant_order_id, and it is no transaction hash or address.".into();
             return reply(Explanation { kind: "unknown", summary, order: None, transfers: Vec::new() });
         }
     };
     let shelf = api.whole_shelf::<Transfer>(&tenant, api.counters(&tenant).await?.transfers).await?;
-    let page = shelf.page(Outcome::ALL, Some(&key), 0, MOST_TRANSFERS).await?;
+    let mut page = shelf.page(Outcome::ALL, Some(&keys[0]), 0, MOST_TRANSFERS).await?;
+    if let ([], Some(other)) = (&page.items[..], keys.get(1)) {
+        page = shelf.page(Outcome::ALL, Some(other), 0, MOST_TRANSFERS).await?;
+    }
     let heads = Heads::of(&api, &tenant, &page.items).await?;
     let explained = page.items.iter().map(|listed| explain_transfer(&api, &tenant, listed, &heads));
     let transfers = futures_util::future::try_join_all(explained.collect::<Vec<_>>()).await?;
 
     let seen = match &transfers[..] {
-        [] if kind == "transaction" => ask_nodes(&api, &tenant, &key).await,
+        [] if kind == "transaction" => ask_nodes(&api, &tenant, &q).await,
         [] if kind == "address" => {
             "No transfer of a watched token to this address is on record. Is it imported?".into()
         }
@@ -142,8 +147,9 @@ fn mistake(kind: ExceptionKind, order: &str) -> String {
 async fn ask_nodes(api: &Api, tenant: &Tenant, hash: &str) -> String {
     let mut unasked = Vec::new();
     for chain in api.chains.iter().filter(|chain| chain.env == tenant.env) {
+        let Ok(hash) = chain.family.parse_tx_hash(hash) else { continue };
         let mined = match api.node(chain).await {
-            Ok(node) => node.transaction(hash).await.ok(),
+            Ok(node) => node.transaction(&hash).await.map_err(api.blame(chain)).ok(),
             Err(_) => None,
         };
         let Some(mined) = mined else {
@@ -151,8 +157,9 @@ async fn ask_nodes(api: &Api, tenant: &Tenant, hash: &str) -> String {
             continue;
         };
         let Some(mined) = mined else { continue };
-        let (place, number) = (format!("It is in block {} on {}", mined.block.number, chain.name), mined.block.number);
-        let moves = evm_movements(chain, &mined.block, &mined.logs, |_| true);
+        let Block { header, contents } = &mined.block;
+        let (place, number) = (format!("It is in block {} on {}", header.number, chain.name), header.number);
+        let moves = movements(chain, header, contents, |_| true);
         let moves: Vec<_> = moves.iter().take(5).map(|it| format!("{} {} to {}", it.amount, it.asset, it.to)).collect();
         let head = api.progress(tenant, chain).await.ok().flatten().and_then(|progress| progress.head);
         return if !mined.has_succeeded {

@@ -9,7 +9,10 @@ use std::{
 use axum::{Json, Router, extract::State, http::StatusCode, response::IntoResponse, routing::get};
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde_json::json;
-use stablepipe_pipeline::runtime::Problem;
+use stablepipe_pipeline::{
+    ports::wall_clock,
+    runtime::{ChainStatus, Problem, StatusBoard},
+};
 use tokio::sync::Mutex;
 
 use super::Api;
@@ -21,19 +24,21 @@ const PING_LIFE: Duration = Duration::from_millis(500);
 struct Health {
     api: Option<Arc<Api>>,
     problems: Box<dyn Fn() -> BTreeMap<String, Problem> + Send + Sync>,
+    chains: StatusBoard,
     last_ping: Mutex<Option<(Instant, bool)>>,
 }
 
 pub fn routes(
     api: Option<Arc<Api>>,
     problems: impl Fn() -> BTreeMap<String, Problem> + Send + Sync + 'static,
+    chains: StatusBoard,
     metrics: PrometheusHandle,
 ) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(async move || metrics.render()))
-        .with_state(Arc::new(Health { api, problems: Box::new(problems), last_ping: Mutex::default() }))
+        .with_state(Arc::new(Health { api, problems: Box::new(problems), chains, last_ping: Mutex::default() }))
 }
 
 /// Ready means that orders can be created and read. A node that is down only delays events, so it is just listed.
@@ -46,7 +51,13 @@ async fn readiness(health: State<Arc<Health>>) -> impl IntoResponse {
         problems.entry("engine".into()).or_insert_with(|| "a shard does not answer".into());
     }
     let status = if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, Json(json!({ "ready": is_ready, "problems": problems })))
+    let lag = |ChainStatus { published_block, published_time, blocks_behind, node }: &ChainStatus| {
+        let lag_seconds = wall_clock().since(*published_time).as_secs();
+        json!({ "published_block": published_block, "blocks_behind": blocks_behind, "lag_seconds": lag_seconds, "node": node })
+    };
+    let chains: BTreeMap<_, _> =
+        health.chains.lock().iter().map(|(name, status)| (name.clone(), lag(status))).collect();
+    (status, Json(json!({ "ready": is_ready, "problems": problems, "chains": chains })))
 }
 
 impl Health {

@@ -13,6 +13,7 @@ mod exceptions;
 mod explain;
 mod export;
 mod extract;
+mod halts;
 pub mod health;
 mod links;
 mod orders;
@@ -40,7 +41,7 @@ use stablepipe_pipeline::{
     Fault,
     chains::{self, Chain},
     ports::{Node, Store},
-    runtime::{self, Client, Directory, Entry, Listed, Shelf},
+    runtime::{self, Client, Directory, Entry, Listed, Nodes, Shelf},
 };
 use stablepipe_schemas::{Action, ChainProgress, Counters, Endpoint, Name, Refusal, Tenant};
 
@@ -55,7 +56,7 @@ pub struct Api {
     pub store: Arc<dyn Store>,
     pub directory: Arc<Directory>,
     pub chains: Vec<Chain>,
-    pub nodes: BTreeMap<Name, Arc<dyn Node>>,
+    pub nodes: BTreeMap<Name, Nodes>,
     pub guard: Guard,
     pub rotation_overlap: Duration,
     pub admin_token: String,
@@ -117,9 +118,15 @@ impl Api {
         let unset = || {
             Refusal::wrong_status(format!("chains.{}.rpc is not set in the process that serves the API", chain.name))
         };
-        let node = self.nodes.get(&chain.name).ok_or_else(unset)?;
-        node.check_network().await.map_err(ApiError::node)?;
-        Ok(&**node)
+        self.nodes.get(&chain.name).ok_or_else(unset)?.pick().await.map_err(ApiError::node)
+    }
+
+    /// For `map_err`: the next request will ask another node.
+    fn blame(&self, chain: &Chain) -> impl Fn(Fault) -> ApiError {
+        |fault| {
+            self.nodes[&chain.name].pass_over();
+            ApiError::node(fault)
+        }
     }
 
     /// Deleted ones too.

@@ -11,7 +11,9 @@ use axum::{
     routing::{get, post},
 };
 use serde_json::{Value, json};
-use stablepipe_schemas::{Name, Topic, codec::Schema};
+use stablepipe_schemas::{Topic, codec::Schema};
+
+use crate::config::Config;
 
 type Subjects = axum::extract::State<Arc<BTreeMap<String, &'static Schema>>>;
 type Answer = Result<Found, NotFound>;
@@ -25,9 +27,10 @@ const NO_SUBJECT: NotFound = NotFound(40401, "Subject");
 const NO_VERSION: NotFound = NotFound(40402, "Version");
 const NO_SCHEMA: NotFound = NotFound(40403, "Schema");
 
-pub fn routes<'a>(topic_prefix: &str, chains: impl Iterator<Item = &'a Name>) -> Router {
+pub fn routes(config: &Config) -> Router {
+    let topic_prefix = config.cluster.as_ref().map_or("stablepipe", |(kafka, _)| &kafka.topic_prefix);
     let subject = |topic: Topic| Some((format!("{topic_prefix}.{topic}-value"), Schema::for_topic(&topic)?));
-    let subjects = Topic::FIXED.into_iter().chain(chains.flat_map(Topic::of_chain)).filter_map(subject).collect();
+    let subjects = config.topics().into_iter().filter_map(subject).collect();
     let compatibility = get(async || Found(json!({ "compatibilityLevel": "BACKWARD_TRANSITIVE" })));
     Router::new()
         .route(

@@ -1,11 +1,11 @@
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stablepipe_pipeline::{
     Fault,
     chains::Chain,
-    normalizer::evm_movements,
-    ports::{BlockRef, Node},
+    normalizer::movements,
+    ports::{Block, BlockRef, Node, Span},
 };
 use stablepipe_schemas::{Action, BlockHeader, Movement, Refusal, Tenant};
 
@@ -16,7 +16,6 @@ use super::{
 };
 
 const MOST_BLOCKS: u32 = 1000;
-const BLOCKS_IN_FLIGHT: usize = 8;
 const MOVEMENTS_PER_REQUEST: usize = 5000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,23 +50,43 @@ pub async fn rescan(api: State, Merchant(tenant): Merchant, Body(request): Body<
         finalized.ok_or_else(|| Refusal::wrong_status(format!("from_block: block {from_block} is not final yet")))?;
     let (to_block, node) = (finalized.number.min(request.to_block.into()), api.node(chain).await?);
 
-    let reads: Vec<_> = (from_block..=to_block).map(|number| node.block(number)).collect();
-    let (mut blocks, mut found) = (stream::iter(reads).buffered(BLOCKS_IN_FLIGHT), 0);
-    check_agreement(node, finalized.number).await?;
-    // In order, as of two transfers that fit one order the earlier pays.
-    while let Some((block, logs)) = blocks.try_next().await.map_err(ApiError::node)? {
-        found += submit(&api, &tenant, chain, &block, evm_movements(chain, &block, &logs, |_| true)).await?;
-    }
+    let found = read_again(&api, &tenant, chain, node, Span::of(from_block, to_block)).await?;
     reply(Rescanned { from_block, to_block, found })
 }
 
-/// A node that has not finalized these blocks itself could still serve ones that were replaced.
-async fn check_agreement(node: &dyn Node, finalized: i64) -> Result<(), ApiError> {
-    let own = node.header(BlockRef::Finalized).await.map_err(ApiError::node)?;
-    if own.is_none_or(|own| own.number < finalized) {
-        return Err(ApiError::node(Fault::Retry("the node lags behind the final block; try again".into())));
+async fn read_again(api: &Api, tenant: &Tenant, chain: &Chain, node: &dyn Node, span: Span) -> Result<usize, ApiError> {
+    let blame = api.blame(chain);
+    let unsure = |problem| blame(Fault::Retry(format!("{} {problem}; try again", node.label())));
+    // A node that has not finalized these blocks itself could still serve ones that were replaced.
+    if node.header(BlockRef::Finalized).await.map_err(&blame)?.is_none_or(|own| own.number < span.last) {
+        return Err(unsure("lags behind the final block"));
     }
-    Ok(())
+    // Behind one URL there can be many nodes. So a block counts only once the next is seen to be its child.
+    let after = node
+        .header(BlockRef::Number(span.last))
+        .await
+        .map_err(&blame)?
+        .ok_or_else(|| unsure("lacks the last block"))?;
+    let (mut blocks, mut held, mut found) = (node.blocks(span), None::<Block>, 0);
+    loop {
+        let next = blocks.try_next().await.map_err(&blame)?;
+        let voucher = match &next {
+            Some(next) => &next.header.parent_hash,
+            None if after.number == span.last => &after.hash,
+            None => &after.parent_hash,
+        };
+        if let Some(Block { header, contents }) = held {
+            if header.hash != *voucher {
+                return Err(unsure("gave blocks that do not link up"));
+            }
+            // In order, as of two transfers that fit one order the earlier pays.
+            found += submit(api, tenant, chain, &header, movements(chain, &header, &contents, |_| true)).await?;
+        }
+        held = next;
+        if held.is_none() {
+            return Ok(found);
+        }
+    }
 }
 
 async fn submit(

@@ -45,6 +45,8 @@ fn table() -> ApiRouter<Arc<Api>> {
         ("/admin/v1/orgs", post_with(admin::create_org, does("Create an org")).get_with(admin::list_orgs, does("List orgs"))),
         ("/admin/v1/keys", post_with(admin::create_key, does("Create a key")).get_with(admin::list_keys, does("List keys"))),
         ("/admin/v1/keys/{id}/revoke", post_with(admin::revoke_key, does("Revoke a key"))),
+        ("/admin/v1/chains", get_with(halts::list, does("List chains, with their heads and halts"))),
+        ("/admin/v1/chains/{id}/resume", post_with(halts::resume, does("Accept a reorg below the final mark, and read on"))),
         ("/v1/payment-orders", post_with(orders::create, does("Create an order")).get_with(orders::list, does("List orders"))),
         ("/v1/payment-orders/{id}", get_with(orders::get, does("Read an order and its timeline"))),
         ("/v1/payment-orders/{id}/cancel", post_with(orders::cancel, does("Cancel an unpaid order"))),

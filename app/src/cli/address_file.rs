@@ -52,7 +52,8 @@ pub fn parse(bytes: &[u8], default_chain: Option<&str>) -> anyhow::Result<Vec<En
             continue;
         }
         let cell = |column: Option<usize>| column.and_then(|column| cells.get(column)).filter(|cell| !cell.is_empty());
-        let address = cell(Some(columns.address)).map_or("", String::as_str).replacen("0X", "0x", 1);
+        let address = cell(Some(columns.address)).map_or("", String::as_str);
+        let address = address.strip_prefix("0X").map_or_else(|| address.into(), |digits| format!("0x{digits}"));
         let address = chains::parse_address(&address).with_context(|| format!("line {line}"))?;
         let mut others =
             cells.iter().enumerate().filter(|(column, _)| *column != columns.address && columns.label != Some(*column));
@@ -63,7 +64,7 @@ pub fn parse(bytes: &[u8], default_chain: Option<&str>) -> anyhow::Result<Vec<En
         let chain = cell(columns.chain).map(|chain| chain_name(chain)).or(default_chain.map(chain_name));
         let chain =
             chain.with_context(|| format!("line {line}: it names no chain; add a chain column, or give --chain"))?;
-        ensure!(chains::env_of_named(&chain).is_some(), "line {line}: {chain:?} is not a chain");
+        ensure!(chains::is_name(&chain), "line {line}: {chain:?} is not a chain");
         if seen.insert((chain.clone(), address)) {
             entries.push(Entry { line: *line, chain, address, label: cell(columns.label).cloned() });
         }
@@ -75,11 +76,11 @@ pub fn parse(bytes: &[u8], default_chain: Option<&str>) -> anyhow::Result<Vec<En
 fn rows(text: &str) -> anyhow::Result<Vec<(u64, Vec<String>)>> {
     // What follows or precedes the first address tells the separator, whatever a title or a label holds.
     const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
-    let line = text
-        .lines()
-        .find(|line| line.split(SEPARATORS).any(|cell| resembles_address(cell.trim_matches([' ', '"']))))
-        .unwrap_or_default();
-    let (before, after) = line.split_at(line.find("0x").or(line.find("0X")).unwrap_or(0));
+    fn address_in(line: &str) -> Option<&str> {
+        line.split(SEPARATORS).find(|cell| resembles_address(cell.trim_matches([' ', '"'])))
+    }
+    let line = text.lines().find(|line| address_in(line).is_some()).unwrap_or_default();
+    let (before, after) = address_in(line).and_then(|address| line.split_once(address)).unwrap_or_default();
     let is_separator = |symbol: &char| SEPARATORS.contains(symbol);
     let separator = before.chars().rfind(is_separator).or(after.chars().find(is_separator));
     let separator = separator.or_else(|| SEPARATORS.into_iter().find(|symbol| text.contains(*symbol))).unwrap_or(',');
@@ -115,7 +116,7 @@ fn has_address(cells: &[String]) -> bool {
 fn resembles_address(cell: &str) -> bool {
     let cell = cell.trim_start_matches('\'');
     cell.get(..2).is_some_and(|start| start.eq_ignore_ascii_case("0x"))
-        || (cell.len() >= 32 && cell.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        || (cell.len() >= 26 && cell.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
 fn header(cells: &[String]) -> Option<Columns> {

@@ -72,12 +72,21 @@ pub async fn rescan(connection: &Connection, chain: &str, blocks: RangeInclusive
     connection.output().answer(&json!({ "from_block": first, "to_block": done, "found": found }), "")
 }
 
-pub async fn check(connection: &Connection, chain: &str, from_block: Option<u32>) -> anyhow::Result<()> {
+pub async fn check(
+    connection: &Connection,
+    chain: &str,
+    from_block: Option<u32>,
+    opening: &[String],
+) -> anyhow::Result<()> {
     const ADDRESSES_PER_CHECK: u64 = 200;
+    let parse = |text: &String| match text.split(':').collect::<Vec<_>>()[..] {
+        [address, asset, units] => Ok(json!({ "address": address, "asset": asset, "amount_minor": units })),
+        _ => Err(anyhow::anyhow!("--opening: write it as ADDRESS:ASSET:BASE_UNITS")),
+    };
+    let opening = opening.iter().map(parse).collect::<anyhow::Result<Vec<_>>>()?;
     let (progress, mut checked, mut differences) = (ProgressBar::no_length(), 0, Vec::new());
     for offset in (0..).step_by(ADDRESSES_PER_CHECK as usize) {
-        let request =
-            json!({ "chain": chain, "from_block": from_block, "offset": offset, "limit": ADDRESSES_PER_CHECK });
+        let request = json!({ "chain": chain, "from_block": from_block, "opening": opening, "offset": offset, "limit": ADDRESSES_PER_CHECK });
         let mut answer = connection.send(&Call::post("/v1/reconciliation/check", request)).await?;
         checked += count(&answer, "checked");
         differences.extend(answer["differences"].as_array().into_iter().flatten().cloned());

@@ -17,7 +17,7 @@ pub struct Connection {
     /// An API key, which fixes the org and the environment.
     #[arg(long, env = "STABLEPIPE_KEY", hide_env_values = true, global = true)]
     pub key: Option<String>,
-    /// Needed for orgs and keys.
+    /// Needed for orgs, keys and chains.
     #[arg(long, env = "STABLEPIPE_ADMIN_TOKEN", hide_env_values = true, global = true)]
     pub admin_token: Option<String>,
     /// Print JSON, for scripts.
@@ -48,6 +48,8 @@ pub enum Operation {
     Orgs(Group<Orgs>),
     /// Create, list and revoke API keys.
     Keys(Group<Keys>),
+    /// Show how far each chain is read, and resume one that halted.
+    Chains(Group<Chains>),
     /// List, show and end orders.
     Orders(Group<Orders>),
     /// Fill and inspect the address pools.
@@ -106,6 +108,9 @@ pub enum Operation {
         /// The block of the opening balances [default: the head when each address was imported].
         #[arg(long)]
         from_block: Option<u32>,
+        /// On TRON and Solana, an opening balance that is not zero.
+        #[arg(long, value_name = "ADDRESS:ASSET:BASE_UNITS")]
+        opening: Vec<String>,
         #[command(flatten)]
         connection: Connection,
     },
@@ -141,6 +146,22 @@ pub enum Keys {
     },
     /// Revoke a key.
     Revoke { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum Chains {
+    /// List chains, and the transfers that a halt affects.
+    List,
+    /// Accept a reorg below the final mark, and read on. Finalized orders stay finalized.
+    Resume {
+        chain: String,
+        /// Who decided.
+        #[arg(long)]
+        by: String,
+        /// Why.
+        #[arg(long)]
+        note: String,
+    },
 }
 
 #[derive(Subcommand)]

@@ -22,6 +22,7 @@ impl Operation {
         match self {
             Self::Orgs(Group { command, connection }) => connection.show(command.call()).await,
             Self::Keys(Group { command, connection }) => connection.show(command.call()).await,
+            Self::Chains(Group { command, connection }) => command.run(&connection).await,
             Self::Orders(Group { command, connection }) => connection.show(command.call()).await,
             Self::Addresses(Group { command, connection }) => command.run(&connection).await,
             Self::Exceptions(Group { command, connection }) => connection.show(command.call()).await,
@@ -46,7 +47,9 @@ impl Operation {
             Self::Rescan { chain, from_block, to_block, connection } => {
                 batches::rescan(&connection, &chain, from_block..=to_block).await
             }
-            Self::Check { chain, from_block, connection } => batches::check(&connection, &chain, from_block).await,
+            Self::Check { chain, from_block, opening, connection } => {
+                batches::check(&connection, &chain, from_block, &opening).await
+            }
             Self::Export { from, to, format, connection } => {
                 let query =
                     json!({ "from": from, "to": to, "format": format.or(connection.json.then(|| "jsonl".into())) });
@@ -142,6 +145,26 @@ impl Keys {
             ),
             Self::Revoke { id } => Call::on(Method::POST, "/admin/v1/keys/{id}/revoke", &id, json!({})),
         }
+    }
+}
+
+impl Chains {
+    async fn run(self, connection: &Connection) -> anyhow::Result<()> {
+        const AFFECTED: &str = "org payment_order_id amount asset block_number tx_hash";
+        if let Self::Resume { chain, by, note } = self {
+            let call =
+                Call::on(Method::POST, "/admin/v1/chains/{id}/resume", &chain, json!({ "by": by, "note": note }));
+            return connection.show(Call { columns: AFFECTED, ..call }).await;
+        }
+        let answer = connection.send(&Call::new(Method::GET, "/admin/v1/chains", json!({}))).await?;
+        connection.output().answer(&answer, "chain env head finalized is_halted")?;
+        for chain in
+            answer["items"].as_array().into_iter().flatten().filter(|it| it["is_halted"] == true && !connection.json)
+        {
+            println!("\nThe halt of {}:", print::cell(&chain["chain"]));
+            connection.output().answer(&chain["halts"][0], AFFECTED)?;
+        }
+        Ok(())
     }
 }
 

@@ -51,9 +51,10 @@ pub enum Endpoints {
     /// Send a test event. Exits with 1 if it fails.
     Ping { id: String },
     /// Send one event again, or those of a period.
+    #[command(group(clap::ArgGroup::new("what").required(true).args(["event", "from"])))]
     Replay {
         id: String,
-        #[arg(long, required_unless_present = "from", conflicts_with_all = ["from", "to"])]
+        #[arg(long, conflicts_with = "to")]
         event: Option<String>,
         /// Such as 2027-01-01T00:00:00Z.
         #[arg(long)]

@@ -4,21 +4,21 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
-use stablepipe_pipeline::chains::{self, Chain, Threshold, Tier, Token};
-use stablepipe_schemas::{Amount, Env};
-use url::Url;
+use stablepipe_connectors::chains::NodeConfig;
+use stablepipe_pipeline::chains::{self, Chain, NetworkId, Threshold, Tier, Token};
+use stablepipe_schemas::{ASSETS, Amount, Env, Family};
 
-use super::Span;
+use super::{Span, nodes};
 
-const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
-const MOST_BLOCKS: usize = 10_000;
+const MOST_BLOCKS: usize = Threshold::MOST_BLOCKS;
 const MOST_SECONDS: u64 = 3600;
 
 pub struct ChainConfig {
     pub chain: Chain,
-    pub rpc: Vec<Url>,
-    pub poll_interval: Duration,
+    pub nodes: Vec<NodeConfig>,
     pub start_block: Option<i64>,
+    pub watches_addresses: bool,
+    pub wants_second_opinion: bool,
 }
 
 #[derive(Deserialize)]
@@ -26,13 +26,25 @@ pub struct ChainConfig {
 pub struct Section {
     /// Checked by hand: serde's errors would quote the URL and its key.
     rpc: Option<toml::Value>,
+    requests_per_second: Option<f64>,
+    timeout: Option<Span>,
     poll_interval: Option<Span>,
     start_block: Option<u32>,
-    id: Option<u64>,
+    mode: Option<Mode>,
+    #[serde(default)]
+    second_opinion: bool,
+    id: Option<NetworkId>,
     env: Option<Env>,
     confirmed: Option<Vec<TierEntry>>,
     #[serde(default)]
     tokens: BTreeMap<String, TokenEntry>,
+}
+
+#[derive(Clone, Copy, Deserialize, Eq, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Watch,
+    Blocks,
 }
 
 #[derive(Deserialize)]
@@ -61,26 +73,63 @@ struct TokenEntry {
 
 pub fn resolve(sections: BTreeMap<String, Section>) -> anyhow::Result<Vec<ChainConfig>> {
     let resolve = |(name, section): (String, Section)| {
-        let Some(built_in) = chains::built_in(&name) else {
-            bail!(
-                "chains.{name}: no such chain; use one of {}",
-                chains::built_in_names().collect::<Vec<_>>().join(", ")
-            );
-        };
-        section.lay_over(built_in).map_err(|error| anyhow!("chains.{name}.{error:#}"))
+        let chain = chains::built_in(&name).map_or_else(|| section.new_network(&name), Ok)?;
+        section.lay_over(chain).map_err(|error| anyhow!("chains.{name}.{error:#}"))
     };
-    sections.into_iter().map(resolve).collect()
+    let all: Vec<ChainConfig> = sections.into_iter().map(resolve).collect::<anyhow::Result<_>>()?;
+    // One transfer would then be seen, and could pay, under two names.
+    for (index, ChainConfig { chain, .. }) in all.iter().enumerate() {
+        let shares =
+            |other: &Chain| other.id == chain.id && chain.tokens.iter().any(|it| other.token_at(it.contract).is_some());
+        if let Some(twin) = all[..index].iter().find(|other| other.chain.env == chain.env && shares(&other.chain)) {
+            bail!("chains.{}.id: {} is the same network, with the same token", chain.name, twin.chain.name);
+        }
+    }
+    Ok(all)
 }
 
 impl Section {
+    fn new_network(&self, name: &str) -> anyhow::Result<Chain> {
+        let has_asset = ASSETS.iter().any(|asset| self.tokens.contains_key(*asset));
+        let (Some(id), Some(env), true) = (self.id.clone(), self.env, has_asset) else {
+            bail!(
+                "chains.{name}: no such chain; use one of {}. For another EVM network give id, env, and tokens.USDC or tokens.USDT",
+                chains::built_in_names().collect::<Vec<_>>().join(", ")
+            );
+        };
+        ensure!(
+            chains::is_name(name),
+            "chains.{name}: a chain's name is up to 40 lower-case letters, digits and hyphens"
+        );
+        let tiers = vec![Tier { from_amount: Amount::ZERO, threshold: Threshold::Finalized }];
+        Ok(Chain {
+            name: name.into(),
+            family: Family::Evm,
+            id,
+            env,
+            tokens: Vec::new(),
+            tiers,
+            poll_interval: Duration::from_secs(2),
+        })
+    }
+
     fn lay_over(self, mut chain: Chain) -> anyhow::Result<ChainConfig> {
+        let is_solana = chain.family == Family::Solana;
         chain.id = self.id.unwrap_or(chain.id);
+        match &chain.id {
+            NetworkId::Genesis(start) => ensure!(
+                is_solana && start.len() >= 8,
+                "id: give a number or, on Solana, 8 or more characters of the genesis hash"
+            ),
+            NetworkId::Number(_) => ensure!(!is_solana, "id: on Solana it is the start of the genesis hash"),
+        }
         ensure!(self.env.is_none_or(|env| env == chain.env), "env: {} is always {}", chain.name, chain.env);
         if let Some(entries) = self.confirmed {
             chain.tiers = tiers(entries)?;
         }
         for (name, TokenEntry { contract, decimals }) in self.tokens {
-            let contract = chains::parse_address(&contract).with_context(|| format!("tokens.{name}.contract"))?;
+            let contract = chains::parse_address(&contract).and_then(|address| chain.check_family(address));
+            let contract = contract.with_context(|| format!("tokens.{name}.contract"))?;
             ensure!(decimals <= Amount::DECIMALS, "tokens.{name}.decimals: it must be {} or less", Amount::DECIMALS);
             if let Some(known) = chain.tokens.iter().find(|known| known.contract == contract) {
                 ensure!(decimals == known.decimals, "tokens.{name}.decimals: this contract has {}", known.decimals);
@@ -93,19 +142,25 @@ impl Section {
                 bail!("tokens.{}.contract: {} has this contract already", token.name, twin.name);
             }
         }
-        let poll_interval = self.poll_interval.map_or(DEFAULT_POLL_INTERVAL, |span| span.0);
-        ensure!(!poll_interval.is_zero(), "poll_interval: it must be above zero");
-        let rpc = self.rpc.map_or(Ok(Vec::new()), urls)?;
-        Ok(ChainConfig { chain, rpc, poll_interval, start_block: self.start_block.map(i64::from) })
-    }
-}
+        ensure!(is_solana || self.mode.is_none(), "mode: only Solana has modes");
+        let watches_addresses = is_solana && self.mode != Some(Mode::Blocks);
+        let usual = if self.mode == Some(Mode::Blocks) { Duration::from_secs(1) } else { chain.poll_interval };
+        chain.poll_interval = self.poll_interval.map_or(usual, |span| span.0);
+        ensure!(!chain.poll_interval.is_zero(), "poll_interval: it must be above zero");
 
-fn urls(list: toml::Value) -> anyhow::Result<Vec<Url>> {
-    let texts: Vec<String> =
-        list.try_into().map_err(|_| anyhow!("rpc: it must be a list of URLs, such as [\"https://...\"]"))?;
-    let parse =
-        |(index, text): (usize, &String)| Url::parse(text).with_context(|| format!("rpc[{index}]: it is not a URL"));
-    texts.iter().enumerate().map(parse).collect()
+        let defaults = nodes::Defaults {
+            family: chain.family,
+            requests_per_second: self.requests_per_second,
+            timeout: self.timeout,
+        };
+        let nodes = self.rpc.map_or(Ok(Vec::new()), |list| defaults.parse(list))?;
+        if let Some(index) = nodes.iter().position(|node| node.ws.is_some() && watches_addresses) {
+            bail!("rpc[{index}].ws: it would poll at every slot; remove it, or set mode = \"blocks\"");
+        }
+        ensure!(!self.second_opinion || nodes.len() != 1, "second_opinion: it needs two or more nodes in rpc");
+        let start_block = self.start_block.map(i64::from);
+        Ok(ChainConfig { chain, nodes, start_block, watches_addresses, wants_second_opinion: self.second_opinion })
+    }
 }
 
 fn tiers(entries: Vec<TierEntry>) -> anyhow::Result<Vec<Tier>> {

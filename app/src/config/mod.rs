@@ -1,6 +1,7 @@
 //! The configuration file. An unknown key is an error.
 
 mod chains;
+mod nodes;
 
 use std::{
     collections::BTreeMap,
@@ -19,7 +20,7 @@ use stablepipe_pipeline::{
     engine::{Auto, Timing},
     lane::Rules,
 };
-use stablepipe_schemas::Amount;
+use stablepipe_schemas::{Amount, Topic};
 
 const LONGEST_SETTING: Duration = Duration::from_hours(24 * 366);
 
@@ -107,6 +108,10 @@ impl TryFrom<Human<Duration>> for Span {
 }
 
 impl Config {
+    pub fn topics(&self) -> Vec<Topic> {
+        Topic::FIXED.into_iter().chain(self.chains.iter().flat_map(|it| Topic::of_chain(&it.chain.name))).collect()
+    }
+
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let text =
             std::fs::read_to_string(path).with_context(|| format!("--config: cannot read {}", path.display()))?;

@@ -79,7 +79,8 @@ async fn run_all(rig: &Rig<'_>) -> anyhow::Result<()> {
         match drill(rig).await {
             Ok(Lesson { was_run, record, retry, key, unseen }) => {
                 println!("{title} ... {}", if was_run { "held" } else { "not run" });
-                println!("   record: {record}\n   retry: {retry}\n   key: {key}");
+                let expected = if rig.shop.is_none() { "(expected) " } else { "" };
+                println!("   record: {expected}{record}\n   retry: {retry}\n   key: {key}");
                 if rig.shop.is_none() {
                     println!("   unseen: {unseen}");
                 }

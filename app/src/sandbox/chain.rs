@@ -1,6 +1,15 @@
 //! A chain with one token, on which anyone can pay, reorganise and skip time.
 
-use std::{fs::File, io::Write, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    io::Write,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use alloy::primitives::B256;
 use anyhow::Context;
@@ -10,18 +19,19 @@ use stablepipe_pipeline::{
     chains::{Chain, Token},
     ports::wall_clock,
 };
-use stablepipe_schemas::Address;
+use stablepipe_schemas::{Address, Family};
 use tokio::sync::watch;
 
 pub const FINAL_DEPTH: usize = 12;
 const BLOCK_TIME: Duration = Duration::from_secs(1);
 
 pub struct SimulatedChain {
-    pub id: u64,
-    pub token: Token,
+    pub chain: Chain,
     ledger: Mutex<Ledger>,
+    /// The highest block whose transfers were asked for.
+    served: AtomicUsize,
     /// The newest block that the producer has published.
-    pub published: watch::Sender<usize>,
+    published: watch::Sender<usize>,
 }
 
 struct Ledger {
@@ -56,11 +66,23 @@ impl SimulatedChain {
         }
         ledger.mine(Vec::new(), Duration::ZERO);
         Ok(Self {
-            id: chain.id,
-            token: chain.tokens[0].clone(),
+            chain: chain.clone(),
             ledger: Mutex::new(ledger),
+            served: AtomicUsize::new(0),
             published: watch::Sender::new(0),
         })
+    }
+
+    pub fn token(&self) -> &Token {
+        &self.chain.tokens[0]
+    }
+
+    pub fn hash_text(&self, hash: B256) -> String {
+        match self.chain.family {
+            Family::Evm => hash.to_string(),
+            Family::Tron => const_hex::encode(hash),
+            Family::Solana => bs58::encode([hash.0, hash.0].concat()).into_string(),
+        }
     }
 
     pub async fn keep_mining(self: Arc<Self>) {
@@ -105,6 +127,15 @@ impl SimulatedChain {
             ledger.mine_empty(FINAL_DEPTH + 1, Duration::ZERO);
         }
         self.wait_until_published().await;
+    }
+
+    pub fn note_served(&self, block: &Block) {
+        self.served.fetch_max(block.number, Relaxed);
+    }
+
+    /// The producer commits before it asks for the head again.
+    pub fn note_poll(&self) {
+        self.published.send_replace(self.served.load(Relaxed));
     }
 
     async fn wait_until_published(&self) {

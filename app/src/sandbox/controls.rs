@@ -1,8 +1,15 @@
 //! `sandbox pay`, `reorg` and `skip`: the commands, and the route that carries them out.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use axum::{Json, Router, routing::post};
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stablepipe_schemas::{Action, Address, Amount, Env, Order, Refusal, RefusalCode, Status, Tenant};
@@ -21,13 +28,16 @@ const LONGEST_SKIP: Duration = Duration::from_hours(24 * 365);
 #[derive(clap::Subcommand, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
-    /// Pay an order on the simulated chain.
+    /// Pay an order on a simulated chain.
     Pay {
         /// The payment order's id [default: the newest order].
         order: Option<String>,
         /// Send this instead of the order's amount.
         #[arg(long)]
         amount: Option<Amount>,
+        /// Pay the order's instruction on this chain [default: its first].
+        #[arg(long, conflicts_with = "to")]
+        chain: Option<String>,
         /// Send to this address instead of an order's.
         #[arg(long, requires = "amount", conflicts_with = "order")]
         to: Option<Address>,
@@ -64,7 +74,7 @@ pub struct At {
 
 impl Control {
     pub fn pay(order: &str) -> Self {
-        Self::Pay { order: Some(order.into()), amount: None, to: None, at: At::default() }
+        Self::Pay { order: Some(order.into()), amount: None, chain: None, to: None, at: At::default() }
     }
 
     pub fn reorg(remine: bool) -> Self {
@@ -87,22 +97,25 @@ impl Control {
         Ok(remote.post(ROUTE, "", self).await?["message"].as_str().unwrap_or_default().to_owned())
     }
 
-    async fn carry_out(self, api: &Api, chain: &SimulatedChain) -> Result<String, ApiError> {
+    async fn carry_out(self, world: &World) -> Result<String, ApiError> {
         match self {
-            Self::Pay { to: Some(to), amount: Some(amount), .. } => pay(chain, to, amount),
-            Self::Pay { order, amount, .. } => {
+            Self::Pay { to: Some(to), amount: Some(amount), .. } => world.pay(to, amount),
+            Self::Pay { order, amount, chain, .. } => {
                 let tenant = Tenant { org: ORG.into(), env: Env::Sandbox };
                 let order = match order {
-                    Some(id) => api.ask(&tenant, Action::GetOrder(id)).await?,
-                    None => newest_order(api, &tenant).await?,
+                    Some(id) => world.api.ask(&tenant, Action::GetOrder(id)).await?,
+                    None => newest_order(&world.api, &tenant).await?,
                 };
-                let paid = pay(chain, order.instructions[0].address, amount.unwrap_or(order.amount))?;
-                Ok(format!("{paid}, for {}", order.id))
+                let place =
+                    order.instructions.iter().find(|place| chain.as_ref().is_none_or(|chain| place.chain == chain));
+                let place = place.ok_or_else(|| ApiError::invalid("chain", "the order has no instruction on it"))?;
+                Ok(format!("{}, for {}", world.pay(place.address, amount.unwrap_or(order.amount))?, order.id))
             }
             Self::Reorg { remine, .. } => {
                 let too_late =
                     format!("no payment is in the last {FINAL_DEPTH} blocks, and older ones are final: pay first");
-                let lost = chain.reorg(remine).await.ok_or(Refusal::new(RefusalCode::WrongStatus, too_late))?;
+                let lost = world.chains[world.last_paid.load(Relaxed)].reorg(remine).await;
+                let lost = lost.ok_or(Refusal::new(RefusalCode::WrongStatus, too_late))?;
                 let fate = if remine { "was mined again" } else { "is gone" };
                 Ok(format!("replaced the blocks from {} on; the transfer {fate}", lost.number))
             }
@@ -110,25 +123,40 @@ impl Control {
                 Err(ApiError::invalid("span", "it must be a year or less"))
             }
             Self::Skip { span, .. } => {
-                chain.skip(span).await;
-                Ok(format!("the chain went {} ahead, and is back in the present", humantime::format_duration(span)))
+                join_all(world.chains.iter().map(|chain| chain.skip(span))).await;
+                Ok(format!("the chains went {} ahead, and are back in the present", humantime::format_duration(span)))
             }
         }
     }
 }
 
-pub fn routes(api: Arc<Api>, chain: Arc<SimulatedChain>) -> Router {
-    let control = async move |Body(control): Body<Control>| {
-        control.carry_out(&api, &chain).await.map(|message| Json(json!({ "message": message })))
-    };
-    Router::new().route(ROUTE, post(control))
+/// What the controls act on.
+struct World {
+    api: Arc<Api>,
+    chains: Vec<Arc<SimulatedChain>>,
+    last_paid: AtomicUsize,
 }
 
-fn pay(chain: &SimulatedChain, to: Address, amount: Amount) -> Result<String, ApiError> {
-    let token = &chain.token;
-    let too_fine = || ApiError::invalid("amount", format_args!("{} has {} decimals", token.name, token.decimals));
-    let block = chain.pay(to, amount.base_units(token.decimals).ok_or_else(too_fine)?);
-    Ok(format!("sent {amount} {} to {to} in block {} by {}", token.name, block.number, block.payments[0].tx_hash))
+impl World {
+    fn pay(&self, to: Address, amount: Amount) -> Result<String, ApiError> {
+        let index = self.chains.iter().position(|it| it.chain.family == to.family()).expect("each family has a chain");
+        let (chain, token) = (&self.chains[index], self.chains[index].token());
+        let units = amount.base_units(token.decimals).filter(|units| u64::try_from(*units).is_ok());
+        let unsendable =
+            || ApiError::invalid("amount", format_args!("{} has {} decimals, and 64 bits", token.name, token.decimals));
+        let block = chain.pay(to, units.ok_or_else(unsendable)?);
+        self.last_paid.store(index, Relaxed);
+        let hash = chain.hash_text(block.payments[0].tx_hash);
+        Ok(format!("sent {amount} {} to {to} in block {} by {hash}", token.name, block.number))
+    }
+}
+
+pub fn routes(api: Arc<Api>, chains: Vec<Arc<SimulatedChain>>) -> Router {
+    let world = Arc::new(World { api, chains, last_paid: AtomicUsize::new(0) });
+    let control = async move |Body(control): Body<Control>| {
+        control.carry_out(&world).await.map(|message| Json(json!({ "message": message })))
+    };
+    Router::new().route(ROUTE, post(control))
 }
 
 async fn newest_order(api: &Api, tenant: &Tenant) -> Result<Order, ApiError> {

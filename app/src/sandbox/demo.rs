@@ -12,7 +12,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn run(sandbox: &Sandbox, key: &str, shop: &Shop) -> anyhow::Result<()> {
     use Status::*;
-    let Sandbox { remote, chain, .. } = sandbox;
+    let (remote, chain) = (&sandbox.remote, &sandbox.chains[0]);
     println!("1. A payment of 25.00 USDC on a simulated {CHAIN}");
     let mut order = Story::begin(remote, key, shop, "25.00").await?;
     order.pay().await?;
@@ -82,7 +82,8 @@ pub fn print_next_steps(remote: &Remote, key: &str, admin_token: &str) {
     let in_15_minutes = if cfg!(target_os = "macos") { "-v+15M" } else { "-d '+15 min'" };
     println!(
         r#"
-The sandbox is running. Its chain mines a block a second, and a block is final {FINAL_DEPTH} blocks later.
+The sandbox is running. It simulates USDC on {CHAIN}, USDT on tron-nile and USDC on solana-devnet.
+Each mines a block a second, and a block is final {FINAL_DEPTH} blocks later.
 Webhooks are printed here. Ctrl-C stops it.
 
 URL          {url}
@@ -91,7 +92,7 @@ Admin token  {admin_token}
 
 Create an order:
   curl -s {url}/v1/payment-orders -H "Authorization: Bearer {key}" -H "Idempotency-Key: $(date +%s)$RANDOM" -H 'Content-Type: application/json' -d '{{"merchant_order_id": "order-'"$(date +%s)$RANDOM"'", "amount": "10.00", "accepted_assets": [{{"chain": "{CHAIN}", "asset": "USDC"}}], "expires_at": "'"$(date -u {in_15_minutes} +%Y-%m-%dT%H:%M:%SZ)"'"}}'
-Pay the newest order (or name one, or add --amount 9.50):
+Pay the newest order (or name one, or add --amount 9.50 or --chain tron-nile):
   {program} sandbox pay --url {url}
 Replace its block before it is final (add --remine to mine the payment again):
   {program} sandbox reorg --url {url}

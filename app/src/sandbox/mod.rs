@@ -1,9 +1,9 @@
-//! The real embedded pipeline on a simulated chain, with a demonstration and controls to play with.
+//! The real embedded pipeline on three simulated chains, with a demonstration and controls to play with.
 
 mod chain;
 mod controls;
 mod demo;
-mod node;
+mod nodes;
 mod running;
 mod shop;
 
@@ -19,7 +19,9 @@ use crate::{
     server::{self, ANY_PORT},
 };
 
-pub const CHAIN: &str = "base-sepolia";
+/// The demonstration and the drills use the first.
+const CHAINS: [&str; 3] = ["base-sepolia", "tron-nile", "solana-devnet"];
+const CHAIN: &str = CHAINS[0];
 const RETRY_SCHEDULE: [&str; 7] = ["1s", "5s", "15s", "1m", "5m", "30m", "2h"];
 const ORG: &str = "demo";
 

@@ -18,6 +18,7 @@ use super::{
     CALL_TIMEOUT, KafkaConfig, KafkaLog,
     clients::{Clients, MAX_RECORD_BYTES, Observer},
 };
+use crate::{Finding, Level};
 
 const DEFAULT_SHARDS: i32 = 4;
 const MOST_REPLICAS: usize = 3;
@@ -45,7 +46,7 @@ fn partitions_of(metadata: &Metadata, name: &str) -> Option<i32> {
 }
 
 pub fn create(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
-    let partitions = |topic: &Topic| if topic.is_sharded() { log.shards } else { 1 };
+    let partitions = |topic: &Topic| log.partitions(topic);
     let deadline = Instant::now() + CREATION_TIMEOUT;
     // A broker lists and serves a new topic a moment after the controller has made it.
     loop {
@@ -56,12 +57,7 @@ pub fn create(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
             match partitions_of(&metadata, &name) {
                 None => missing.push((name, wanted, settings(topic, log.replicas))),
                 Some(found) if found == wanted => {}
-                Some(found) => {
-                    return Err(Fault::Halt(format!(
-                        "kafka.partitions: {name} has {found} partitions, not {wanted}. The number cannot change: \
-                         set it back, or use another topic_prefix"
-                    )));
-                }
+                Some(found) => return Err(wrong_partitions(&name, found, wanted)),
             }
         }
         let mut all =
@@ -76,6 +72,52 @@ pub fn create(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
             return state.and_then(|()| check_settings(log, topics));
         }
         std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+fn wrong_partitions(name: &str, found: i32, wanted: i32) -> Fault {
+    Fault::Halt(format!(
+        "kafka.partitions: {name} has {found} partitions, not {wanted}. The number cannot change: set it back, or use \
+         another topic_prefix"
+    ))
+}
+
+impl KafkaLog {
+    fn partitions(&self, topic: &Topic) -> i32 {
+        if topic.is_sharded() { self.shards } else { 1 }
+    }
+
+    /// Checks the topics that exist, and creates none.
+    pub fn inspect(&self, topics: &[Topic]) -> Result<[Finding; 3], Fault> {
+        let metadata = self.stable_ends.fetch_metadata(None, CALL_TIMEOUT).map_err(Fault::retry("listing topics"))?;
+        let (mut existing, mut state, mut replicas) = (Vec::new(), Ok(()), None);
+        for topic in topics {
+            let name = self.clients.name(topic);
+            let Some(found) = metadata.topics().iter().find(|found| found.name() == name) else { continue };
+            let (count, wanted) = (found.partitions().len() as i32, self.partitions(topic));
+            state = state.and(if count == wanted { Ok(()) } else { Err(wrong_partitions(&name, count, wanted)) });
+            replicas = found.partitions().iter().map(|partition| partition.replicas().len()).chain(replicas).min();
+            existing.push(topic.clone());
+        }
+        let state = state.and_then(|()| if existing.is_empty() { Ok(()) } else { check_settings(self, &existing) });
+        let (brokers, replicas) = (metadata.brokers().len(), replicas.unwrap_or(self.replicas as usize));
+        let too_many =
+            format!("kafka.replication_factor is {replicas}, with {brokers} brokers; lower it or add brokers");
+        Ok([
+            Level::Ok.of("kafka", "brokers", format_args!("{brokers} reached")),
+            Finding::of(
+                "kafka",
+                "topics",
+                state.map(|()| {
+                    format!("{} of {} exist, and the first start makes the rest", existing.len(), topics.len())
+                }),
+            ),
+            if replicas > brokers {
+                Level::Fail.of("kafka", "replication", too_many)
+            } else {
+                Finding::of_replicas("kafka", replicas)
+            },
+        ])
     }
 }
 

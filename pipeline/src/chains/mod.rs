@@ -6,16 +6,44 @@ use std::time::Duration;
 
 pub use registry::{built_in, built_in_names, env_of_named};
 pub use stablepipe_schemas::WatchedToken as Token;
-use stablepipe_schemas::{Address, Amount, Env, Invalid, Name};
+use stablepipe_schemas::{Address, Amount, Env, Family, Invalid, Name};
 
 #[derive(Clone, Debug)]
 pub struct Chain {
     pub name: Name,
-    pub id: u64,
+    pub family: Family,
+    pub id: NetworkId,
     pub env: Env,
     pub tokens: Vec<Token>,
     /// Ascends by `from_amount`, from zero.
     pub tiers: Vec<Tier>,
+    pub poll_interval: Duration,
+}
+
+#[derive(Clone, Debug, serde::Deserialize, Eq, PartialEq)]
+#[serde(untagged, expecting = "a chain id, or on Solana the start of the genesis hash")]
+pub enum NetworkId {
+    Number(u64),
+    /// How the genesis hash starts.
+    Genesis(String),
+}
+
+impl NetworkId {
+    pub fn is_served_by(&self, node: &Self) -> bool {
+        match (self, node) {
+            (Self::Genesis(start), Self::Genesis(hash)) => hash.starts_with(start),
+            _ => self == node,
+        }
+    }
+}
+
+impl std::fmt::Display for NetworkId {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(formatter),
+            Self::Genesis(hash) => hash.fmt(formatter),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,9 +62,23 @@ pub enum Threshold {
     Finalized,
 }
 
+impl Threshold {
+    pub const MOST_BLOCKS: usize = 10_000;
+}
+
 impl Chain {
     pub fn token(&self, name: &str) -> Option<&Token> {
         self.tokens.iter().find(|token| token.name == name)
+    }
+
+    pub fn token_at(&self, contract: Address) -> Option<&Token> {
+        self.tokens.iter().find(|token| token.contract == contract)
+    }
+
+    pub fn check_family(&self, address: Address) -> Result<Address, Invalid> {
+        let problem =
+            || Invalid(format!("it is an address for {} chains, and {} is not one", address.family(), self.name));
+        (address.family() == self.family).then_some(address).ok_or_else(problem)
     }
 
     /// The index in `tiers` that applies to `amount`.
@@ -47,17 +89,21 @@ impl Chain {
 
 /// Reads an address that a person gave. Mixed case is a checksum, and a wrong one means a typing mistake.
 pub fn parse_address(text: &str) -> Result<Address, Invalid> {
-    let address = text.parse()?;
-    let Address::Evm(bytes) = address;
+    let address: Address = text.parse()?;
+    if address.bytes().iter().all(|byte| *byte == 0) {
+        return Err(Invalid("the zero address belongs to nobody".into()));
+    }
+    let Address::Evm(bytes) = address else { return Ok(address) };
     let has = |case: fn(&u8) -> bool| text.as_bytes()[2..].iter().any(case);
     let mixed = has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
     if mixed && alloy::primitives::Address::from(bytes).to_checksum_buffer(None).as_str() != text {
         return Err(Invalid(format!("{text} fails its EIP-55 checksum; copy it again from the wallet")));
     }
-    if bytes == [0; 20] {
-        return Err(Invalid("the zero address belongs to nobody".into()));
-    }
     Ok(address)
+}
+
+pub fn is_name(text: &str) -> bool {
+    (1..=40).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 /// The configured chain called `name`, or `None` for a known one that is not configured here.
@@ -71,12 +117,6 @@ pub fn find<'a>(configured: &'a [Chain], name: &str, env: Env) -> Result<Option<
             Err(Invalid(format!("{name:?} is not a chain; those configured for {env} are {names:?}")))
         }
     }
-}
-
-/// In the form that transfers carry it.
-pub fn parse_tx_hash(text: &str) -> Result<String, Invalid> {
-    let hash = const_hex::decode_to_array::<_, 32>(text.trim());
-    hash.map(const_hex::encode_prefixed).map_err(|_| Invalid("a transaction hash is 0x and 64 hex digits".into()))
 }
 
 /// An address at which a merchant is to be paid.

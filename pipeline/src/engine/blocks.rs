@@ -11,30 +11,30 @@ use super::{
     matcher::{self, Verdict},
     turn::{Declined, Turn},
 };
-use crate::{Fault, chains::Chain, normalizer::evm_movements, stage::Applied};
+use crate::{Fault, chains::Chain, normalizer::movements, stage::Applied};
 
 impl Stages {
     pub(super) fn on_chain(&mut self, name: &Name, mut record: ChainRecord, turn: &mut Turn) -> Result<Applied, Fault> {
         let settings = self.settings.clone();
         let chain = settings.chains.iter().find(|chain| chain.name == name).expect("only configured chains are read");
-        if let Some(mut earlier) = self.unsealed.remove(name) {
-            earlier.append(&mut record.logs);
-            record.logs = earlier;
-        }
-        if record.block.is_none() && !record.logs.is_empty() {
-            self.unsealed.insert(name.clone(), record.logs);
+        let mut contents = self.unsealed.remove(name).unwrap_or_default();
+        contents.logs.append(&mut record.logs);
+        contents.spl_transfers.append(&mut record.spl_transfers);
+        if record.block.is_none() && !contents.is_empty() {
+            self.unsealed.insert(name.clone(), contents);
             return Ok(Applied::Held);
         }
 
         if let Some(kept) = record.rollback_to {
-            let reverted = self.confirmation.roll_back(name, kept)?;
+            let reverted = self.confirmation.roll_back(name, kept, record.overrules_final)?;
             self.follow(reverted, turn)?;
         }
         if let Some(block) = &record.block {
-            self.confirmation.extend(name, block, turn.now)?;
+            if !record.is_late_find {
+                self.confirmation.extend(name, block, turn.now)?;
+            }
             let addresses = &self.instructions.addresses;
-            let movements =
-                evm_movements(chain, block, &record.logs, |address| addresses.find(chain.env, address).is_some());
+            let movements = movements(chain, block, &contents, |address| addresses.find(chain.env, address).is_some());
             self.detect(chain, block, movements, None, turn)?;
         }
         self.confirmation.mark(name, record.safe.as_ref(), record.finalized.as_ref())?;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use stablepipe_schemas::{
-    AmountMode, Checkout, CreateOrder, LinkId, LinkPatch, LinkStatus, NewLink, Order, OrderId, Payer, PayerField,
-    PaymentLink, Refusal, RequestDigest, Tenant, Timestamp,
+    AmountMode, Checkout, CreateOrder, Fingerprint, LinkId, LinkPatch, LinkStatus, NewLink, Order, OrderId, Payer,
+    PayerField, PaymentLink, Refusal, Tenant, Timestamp,
 };
 
 use super::{
@@ -102,7 +102,7 @@ impl Stages {
         turn: &mut Turn,
     ) -> Result<Order, Declined> {
         let link = self.find_link(tenant, id, turn)?.clone();
-        let merchant_order_id = format!("link-{}-{}", link.slug, RequestDigest::of(&[key.as_bytes()]));
+        let merchant_order_id = format!("link-{}-{}", link.slug, Fingerprint::of(&[key.as_bytes()]));
         // The deadline is ours, so a retry could not repeat it.
         if let Some(earlier) =
             self.orders.table.fetch(&OrderId::for_merchant(tenant, &merchant_order_id), turn.archive)?

@@ -126,7 +126,11 @@ impl Stages {
         let accepts = |name: &Name| {
             command.create.iter().flat_map(|create| &create.accepted_assets).any(|pair| pair.chain == name)
         };
-        for chain in settings.chains.iter().filter(|chain| chain.env == tenant.env && accepts(&chain.name)) {
+        for chain in settings
+            .chains
+            .iter()
+            .filter(|chain| (chain.env, chain.family) == (tenant.env, address.family()) && accepts(&chain.name))
+        {
             let new = NewAddress { chain: chain.name.clone(), address, label: None };
             self.add_address(tenant, new, AddressMode::Shared, AddressStatus::Reserved, turn);
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use stablepipe_schemas::{
-    BlockHeader, BlockPoint, ChainProgress, Name, Timestamp, Transfer, TransferId, TransferStatus,
+    BlockHeader, BlockPoint, ChainProgress, Family, Name, Timestamp, Transfer, TransferId, TransferStatus,
 };
 
 use crate::{
@@ -67,9 +67,15 @@ impl Confirmation {
     /// Adds a block, which must follow the head.
     pub fn extend(&mut self, chain: &Name, block: &BlockHeader, now: Timestamp) -> Result<(), Fault> {
         let track = self.track(chain);
-        if let Some(head) = track.progress.head.filter(|head| head + 1 != block.number) {
+        let head = track.progress.head.unwrap_or(block.number - 1);
+        let skipped = block.number - head - 1;
+        if skipped < 0 || (skipped > 0 && track.chain.family != Family::Solana) {
             return Err(Fault::Halt(format!("chain.raw.{chain} goes from block {head} to block {}", block.number)));
         }
+        // A slot with no block has the time of the one before it.
+        let times = &mut track.progress.recent_times;
+        let filler = times.last().copied().into_iter().cycle();
+        times.extend(filler.take((skipped as usize).min(Threshold::MOST_BLOCKS)));
         track.progress.first.get_or_insert(block.number);
         track.progress.head = Some(block.number);
         track.progress.heard_at = now;
@@ -78,15 +84,15 @@ impl Confirmation {
         Ok(())
     }
 
-    /// Reverts every transfer above block `kept`.
-    pub fn roll_back(&mut self, chain: &Name, kept: i64) -> Result<Vec<TransferId>, Fault> {
+    /// Reverts every transfer above block `kept` that is not final.
+    pub fn roll_back(&mut self, chain: &Name, kept: i64, overrules_final: bool) -> Result<Vec<TransferId>, Fault> {
         let track = self.track(chain);
         let progress = &mut track.progress;
-        if let Some(finalized) = progress.finalized.filter(|finalized| finalized.number > kept) {
-            return Err(Fault::Halt(format!(
-                "chain.raw.{chain} takes back block {}, which is final",
-                finalized.number
-            )));
+        if let Some(BlockPoint { number, .. }) = progress.finalized.filter(|finalized| finalized.number > kept) {
+            if !overrules_final {
+                return Err(Fault::Halt(format!("chain.raw.{chain} takes back block {number}, which is final")));
+            }
+            progress.finalized = Some(BlockPoint { number: kept, time: Timestamp::default() });
         }
         let lost_blocks = progress.head.map_or(0, |head| (head - kept).max(0) as usize);
         progress.recent_times.truncate(progress.recent_times.len().saturating_sub(lost_blocks));

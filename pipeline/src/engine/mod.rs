@@ -21,7 +21,7 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    Amount, ChainProgress, ChainRecord, Claims, Counters, DeathNotice, Endpoint, Event, EvmLog, Instruction,
+    Amount, ChainProgress, ChainRecord, Claims, Contents, Counters, DeathNotice, Endpoint, Event, Instruction,
     ManagedAddress, Name, Order, PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally,
     RequestKey, Row, Stray, Timestamp, Topic, Transfer,
 };
@@ -100,7 +100,7 @@ struct Stages {
     pool_states: Table<PoolState>,
     claims: Table<Claims>,
     /// Per chain, the logs of a block whose header is still to come.
-    unsealed: HashMap<Name, Vec<EvmLog>>,
+    unsealed: HashMap<Name, Contents>,
 }
 
 impl Engine {

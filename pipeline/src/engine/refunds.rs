@@ -44,12 +44,12 @@ impl Stages {
             let message = format!("amount: at most {most} can be refunded at once; refunds never exceed what came in");
             return Err(Refusal::new(RefusalCode::RefundTooLarge, message).into());
         }
-        let tokens =
-            self.settings.chains.iter().filter(|chain| chain.name == source.chain).flat_map(|chain| &chain.tokens);
-        let token = tokens.into_iter().find(|token| token.contract == source.contract);
-        let decimals = token
-            .ok_or_else(|| Refusal::wrong_status(format!("{} is not configured any more", source.chain)))?
-            .decimals;
+        let chain = self.settings.chains.iter().find(|chain| chain.name == source.chain);
+        let (chain, token) = chain
+            .and_then(|chain| Some((chain, chain.token_at(source.contract)?)))
+            .ok_or_else(|| Refusal::wrong_status(format!("{} is not configured any more", source.chain)))?;
+        chain.check_family(destination).map_err(|problem| Refusal::invalid("destination_address", problem))?;
+        let decimals = token.decimals;
         let base_units = new.amount.base_units(decimals).filter(|units| *units > 0);
         let base_units = base_units.ok_or_else(|| {
             Refusal::invalid("amount", format_args!("it must be above 0, with at most {decimals} decimals"))
@@ -186,7 +186,8 @@ impl Refunds {
 
     pub fn submit(&mut self, tenant: &Tenant, id: &str, tx_hash: String, turn: &mut Turn) -> Result<Refund, Declined> {
         let (refund, now) = (self.find(tenant, id, turn)?.clone(), turn.now);
-        let tx_hash = chains::parse_tx_hash(&tx_hash).map_err(|problem| Refusal::invalid("tx_hash", problem))?;
+        let tx_hash =
+            refund.contract.family().parse_tx_hash(&tx_hash).map_err(|problem| Refusal::invalid("tx_hash", problem))?;
         match refund.status {
             RefundStatus::Requested => Ok(self.advance(refund.id, RefundStatus::Submitted, turn, |it| {
                 (it.tx_hash, it.submitted_at) = (Some(tx_hash), Some(now))

@@ -8,7 +8,9 @@ use std::{
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use stablepipe_schemas::{ApiKey, ChainEnrolment, Deployment, Endpoint, EndpointId, Name, Org, Record, Tenant, Topic};
+use stablepipe_schemas::{
+    ApiKey, ChainEnrolment, ChainHalt, Deployment, Endpoint, EndpointId, Name, Org, Record, Tenant, Timestamp, Topic,
+};
 use tokio::sync::watch;
 
 use super::{Supervisor, supervisor::TICK};
@@ -38,6 +40,7 @@ struct Tables {
     enrolments: HashMap<Name, ChainEnrolment>,
     keys_by_digest: HashMap<String, Arc<ApiKey>>,
     orgs: BTreeMap<Name, Org>,
+    halts: BTreeMap<(Name, Timestamp), ChainHalt>,
     endpoints: HashMap<Tenant, BTreeMap<EndpointId, watch::Sender<Arc<Endpoint>>>>,
 }
 
@@ -55,6 +58,12 @@ impl Entry for Deployment {
 impl Entry for ChainEnrolment {
     fn key(&self) -> String {
         format!("chain/{}", self.chain)
+    }
+}
+
+impl Entry for ChainHalt {
+    fn key(&self) -> String {
+        format!("halt/{}/{}", self.chain, self.at.0)
     }
 }
 
@@ -146,6 +155,9 @@ impl Directory {
                         self.endpoints_added.send_replace(());
                     }
                 }
+            } else if ChainHalt::is(record) {
+                let halt = ChainHalt::decode(record)?;
+                tables.halts.insert((halt.chain.clone(), halt.at), halt);
             } else if ChainEnrolment::is(record) {
                 let enrolment = ChainEnrolment::decode(record)?;
                 tables.enrolments.insert(enrolment.chain.clone(), enrolment);
@@ -163,6 +175,11 @@ impl Directory {
 
     pub fn enrolment(&self, chain: &str) -> Option<ChainEnrolment> {
         self.tables.read().enrolments.get(chain).cloned()
+    }
+
+    /// Newest first.
+    pub fn halts(&self, chain: &str) -> Vec<ChainHalt> {
+        self.tables.read().halts.values().rev().filter(|halt| halt.chain == chain).cloned().collect()
     }
 
     pub fn key(&self, digest: &str) -> Option<Arc<ApiKey>> {

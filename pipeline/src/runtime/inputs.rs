@@ -127,12 +127,12 @@ pub fn read_through(
         return Ok(());
     }
     let mut reader = log.reader(&[(partition.clone(), offsets.start)])?;
-    while !job.is_stopping() {
+    loop {
+        job.check_running()?;
         match reader.next(0)? {
             Some(message) if message.offset < offsets.end => visit(message)?,
             None if reader.position(0)? < offsets.end => reader.wait(TICK)?,
             _ => return Ok(()),
         }
     }
-    Err(Fault::Retry("stopped while restoring".into()))
 }

@@ -113,6 +113,10 @@ impl Job {
         self.stop.is_cancelled()
     }
 
+    pub(crate) fn check_running(&self) -> Result<(), Fault> {
+        if self.is_stopping() { Err(Fault::Retry("stopped while reading".into())) } else { Ok(()) }
+    }
+
     pub(crate) fn stop_token(&self) -> CancellationToken {
         self.stop.child_token()
     }

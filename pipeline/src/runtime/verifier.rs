@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use stablepipe_schemas::{Action, Record, Refund, RefundEvidence, RefundId, RefundStatus, Request, Topic};
 
-use super::{Job, Supervisor};
+use super::{Job, Nodes, Supervisor};
 use crate::{
     Batch, Fault,
     chains::Chain,
-    normalizer::evm_movements,
-    ports::{BlockRef, End, Log, Node, Partition, wall_clock},
+    normalizer::movements,
+    ports::{Block, BlockRef, End, Log, Mined, Partition, wall_clock},
 };
 
 /// A transaction that no node knows after this long was dropped or mistyped.
@@ -18,8 +18,7 @@ const LONGEST_WAIT: Duration = Duration::from_hours(24);
 /// Keeps a verdict within the size of a record.
 const MOST_MOVEMENTS: usize = 5000;
 
-/// A chain, its node, and how often to ask it.
-pub type Lookout = (Chain, Arc<dyn Node>, Duration);
+type Lookout = (Chain, Nodes);
 
 pub fn start_refund_verifier(supervisor: &mut Supervisor, log: Arc<dyn Log>, lookouts: Vec<Lookout>) {
     if !lookouts.is_empty() {
@@ -34,7 +33,7 @@ fn verify(partition: &Partition, lookouts: &[Lookout], log: &dyn Log, job: &Job)
     let kept = log.offsets(partition, End::Stable)?;
     let (mut reader, mut waiting) =
         (log.reader(&[(partition.clone(), kept.start)])?, BTreeMap::<RefundId, Waiting>::new());
-    let pause = lookouts.iter().map(|(.., pause)| *pause).min().unwrap_or_default();
+    let pause = lookouts.iter().map(|(chain, _)| chain.poll_interval).min().unwrap_or_default();
     while !job.is_stopping() {
         reader.wait(Duration::ZERO)?;
         while let Some(message) = reader.next(0)? {
@@ -47,10 +46,10 @@ fn verify(partition: &Partition, lookouts: &[Lookout], log: &dyn Log, job: &Job)
         }
         let mut state = Ok(());
         let is_caught_up = reader.position(0)? >= kept.end;
-        for (chain, node, _) in lookouts.iter().filter(|_| is_caught_up) {
+        for (chain, nodes) in lookouts.iter().filter(|_| is_caught_up) {
             let mut verdicts = Batch::new(partition.index);
-            let Some(looked) = job.block_on(look(chain, &**node, &mut waiting, &mut verdicts)) else { return Ok(()) };
-            state = state.and(looked);
+            let Some(looked) = job.block_on(look(chain, nodes, &mut waiting, &mut verdicts)) else { return Ok(()) };
+            state = state.and(looked.inspect_err(|_| nodes.pass_over()));
             if !verdicts.is_empty() {
                 log.append(&verdicts)?;
             }
@@ -69,7 +68,7 @@ struct Waiting {
 
 async fn look(
     chain: &Chain,
-    node: &dyn Node,
+    nodes: &Nodes,
     waiting: &mut BTreeMap<RefundId, Waiting>,
     verdicts: &mut Batch,
 ) -> Result<(), Fault> {
@@ -77,10 +76,10 @@ async fn look(
     if ids.is_empty() {
         return Ok(());
     }
-    node.check_network().await?;
+    let node = nodes.pick().await?;
     // Read first: a block that is canonical afterwards, at or below this mark, is final.
     let Some(finalized) = node.header(BlockRef::Finalized).await? else { return Ok(()) };
-    let mut state = Ok(());
+    let (mut state, mut is_missing) = (Ok(()), false);
     for id in ids {
         let Some(Waiting { refund, not_before }) = waiting.get_mut(&id).filter(|it| it.not_before <= finalized.number)
         else {
@@ -91,24 +90,31 @@ async fn look(
         // One hash that the node fails on must not hold up the other refunds.
         let Ok(found) = found.map_err(|fault| state = Err(fault)) else { continue };
         let evidence = match found {
-            Some(mined) if mined.block.number <= finalized.number && !mined.has_succeeded => RefundEvidence::Failed,
-            Some(mined) if mined.block.number <= finalized.number => {
+            Some(mined) if mined.block.header.number <= finalized.number && !mined.has_succeeded => {
+                RefundEvidence::Failed
+            }
+            Some(Mined { block: Block { header, contents }, .. }) if header.number <= finalized.number => {
                 let mut movements =
-                    evm_movements(chain, &mined.block, &mined.logs, |address| *address == refund.destination_address);
+                    movements(chain, &header, &contents, |address| *address == refund.destination_address);
                 movements.retain(|movement| (movement.contract, movement.amount) == (refund.contract, refund.amount));
                 movements.truncate(MOST_MOVEMENTS);
-                RefundEvidence::Final { block_number: mined.block.number, movements }
+                RefundEvidence::Final { block_number: header.number, movements }
             }
             // By the chain's time too, so that a node that lags fails no refund.
             None if is_overdue(finalized.time.min(wall_clock())) => RefundEvidence::NeverMined,
             unfinished => {
-                *not_before = unfinished.map_or(finalized.number + 1, |mined| mined.block.number);
+                is_missing |= unfinished.is_none();
+                *not_before = unfinished.map_or(finalized.number + 1, |mined| mined.block.header.number);
                 continue;
             }
         };
         let request = Request::unawaited(&refund.tenant(), Action::JudgeRefund(id, evidence));
         verdicts.send(Topic::EngineRequests, "", &request);
         waiting.remove(&id);
+    }
+    // The next node may have it.
+    if is_missing {
+        nodes.pass_over();
     }
     state
 }

@@ -12,7 +12,7 @@ fn header(number: i64, fork: &str, parent_fork: &str) -> BlockHeader {
 
 fn following(blocks: i64, out: &mut Batch) -> Follower {
     let mut follower = Follower::starting_at("base".into(), 0);
-    (0..blocks).for_each(|number| follower.extend(header(number, "a", "a"), Vec::new(), out));
+    (0..blocks).for_each(|number| follower.extend(header(number, "a", "a"), Contents::default(), out));
     follower
 }
 
@@ -20,7 +20,11 @@ fn following(blocks: i64, out: &mut Batch) -> Follower {
 fn only_another_hash_at_a_known_height_is_a_reorg() {
     let follower = following(5, &mut Batch::new(0));
     assert!(!follower.contradicts(&header(2, "a", "a")) && !follower.contradicts(&header(9, "b", "b")));
-    assert!(follower.contradicts(&header(2, "b", "a")) && follower.contradicts(&header(5, "b", "b")));
+    assert!(
+        follower.contradicts(&header(2, "b", "a"))
+            && !follower.links(&header(5, "b", "b"))
+            && follower.links(&header(5, "b", "a"))
+    );
 }
 
 #[test]
@@ -33,8 +37,6 @@ fn a_mark_counts_only_by_hash_and_never_moves_back() {
         follower.mark(None, Some(mark), out);
         assert_eq!(follower.cursor().finalized, expected);
     }
-    assert!(follower.roll_back(2, out).unwrap_err().to_string().contains("block 3, which was final"));
-    assert_eq!(follower.cursor().next, 5);
 }
 
 #[test]
@@ -42,7 +44,7 @@ fn a_final_mark_that_always_runs_ahead_still_lands() {
     let out = &mut Batch::new(0);
     let mut follower = following(1, out);
     for number in 1..10 {
-        follower.extend(header(number, "a", "a"), Vec::new(), out);
+        follower.extend(header(number, "a", "a"), Contents::default(), out);
         follower.mark(None, Some(header(number + 2, "a", "a")), out);
     }
     assert_eq!(follower.cursor().finalized, Some(9));
@@ -53,14 +55,14 @@ fn a_restored_follower_knows_its_unfinalized_blocks() {
     let out = &mut Batch::new(0);
     let mut follower = following(6, out);
     follower.mark(None, Some(header(2, "a", "a")), out);
-    follower.roll_back(4, out).unwrap();
+    follower.roll_back(4, out);
     follower.flush(out);
     let rows: std::collections::BTreeMap<_, _> =
         out.iter().filter(|it| it.keep.is_some()).map(|it| (it.key, it.value)).collect();
     let rows: Vec<_> = rows.into_values().flatten().map(<[u8]>::to_vec).collect();
     let restored = Follower::restore("base".into(), &rows).unwrap().unwrap();
     assert_eq!(restored.cursor(), follower.cursor());
-    assert_eq!([1, 2, 4, 5].map(|number| restored.hash_at(number)), [None, Some("a2"), Some("a4"), None]);
+    assert_eq!([1, 2, 4, 5].map(|number| restored.hash_at(number)), [Some("a1"), Some("a2"), Some("a4"), None]);
 }
 
 #[test]
@@ -73,5 +75,18 @@ fn a_long_backlog_becomes_final_in_steps() {
         follower.mark(None, None, out);
         steps.push(follower.cursor().finalized);
     }
-    assert_eq!(steps, [512, 1024, 1200].map(Some));
+    assert_eq!(steps, [511, 1023, 1200].map(Some));
+}
+
+#[test]
+fn final_blocks_are_thinned_and_then_forgotten() {
+    let mut follower = following(1, &mut Batch::new(0));
+    for number in 1..150_000 {
+        let out = &mut Batch::new(0);
+        follower.extend(header(number, "a", "a"), Contents::default(), out);
+        follower.mark(None, Some(header(number, "a", "a")), out);
+    }
+    let held: Vec<_> = follower.held(..).map(|block| block.header.number).collect();
+    assert!((2300..2310).contains(&held.len()), "{}", held.len());
+    assert!(held.windows(2).all(|pair| pair[1] - pair[0] <= 64) && held[held.len() - 256] == 150_000 - 256);
 }

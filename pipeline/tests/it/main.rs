@@ -2,6 +2,7 @@
 
 mod allocation;
 mod commands;
+mod decoders;
 mod exceptions;
 mod expiry;
 mod follower;

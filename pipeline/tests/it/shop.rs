@@ -330,7 +330,7 @@ impl Shop {
             let header = BlockHeader { number: blocks.len() as i64, hash, parent_hash, time };
             follower.extend(
                 header.clone(),
-                payments.iter().zip(0..).map(|(payment, index)| log(chain, payment, index)).collect(),
+                payments.iter().zip(0..).map(|(payment, index)| log(chain, payment, index)).collect::<Vec<_>>().into(),
                 out,
             );
             blocks.push((header, payments));
@@ -357,7 +357,7 @@ impl Shop {
         self.publish(chain, |network, out| {
             let kept = (network.blocks.len() as i64 - 1 - blocks as i64)
                 .max(network.follower.cursor().finalized.unwrap_or(-1));
-            network.follower.roll_back(kept, out).unwrap();
+            network.follower.roll_back(kept, out);
             lost.extend(network.blocks.drain((kept + 1) as usize..).flat_map(|(_, payments)| payments));
         });
         lost
@@ -403,7 +403,7 @@ pub fn word(bytes: &[u8]) -> [u8; 32] {
 
 pub fn log(chain: &Chain, payment: &Payment, log_index: i64) -> EvmLog {
     let token = chain.token(&payment.asset).unwrap();
-    let Address::Evm(contract) = token.contract;
+    let Address::Evm(contract) = token.contract else { panic!("logs are EVM's") };
     EvmLog {
         address: contract.into(),
         topics: vec![TRANSFER_TOPIC.into(), word(payment.from.bytes()).into(), word(payment.to.bytes()).into()],

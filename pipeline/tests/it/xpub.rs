@@ -1,4 +1,5 @@
 use stablepipe_pipeline::xpub::{Branch, looks_secret};
+use stablepipe_schemas::Family;
 
 /// The accounts of the well-known test phrase: `abandon` eleven times, then `about`.
 const EVM: &str =
@@ -9,10 +10,10 @@ const TRON: &str =
 #[test]
 fn addresses_are_those_that_wallets_show() {
     let (evm, tron) = (Branch::parse(EVM).unwrap(), Branch::parse(TRON).unwrap());
-    assert_eq!(evm.evm(0), "0x9858EfFD232B4033E47d90003D41EC34EcaEda94".parse().ok());
-    assert_eq!(evm.evm(1), "0x6Fac4D18c912343BF86fa7049364Dd4E424Ab9C0".parse().ok());
+    assert_eq!(evm.address(Family::Evm, 0), "0x9858EfFD232B4033E47d90003D41EC34EcaEda94".parse().ok());
+    assert_eq!(evm.address(Family::Evm, 1), "0x6Fac4D18c912343BF86fa7049364Dd4E424Ab9C0".parse().ok());
     assert_eq!(
-        [0, 1].map(|index| tron.tron(index).unwrap()),
+        [0, 1].map(|index| tron.address(Family::Tron, index).unwrap().to_string()),
         ["TUEZSdKsoDHQMeZwihtdoBiN46zxhGWYdH", "TSeJkUh4Qv67VNFwY8LaAxERygNdy6NQZK"]
     );
     assert!(Branch::parse(&EVM.replace('t', "u")).is_err());

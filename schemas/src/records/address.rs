@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AddressId, Env, Name, Row, Tenant, Timestamp, Topic, codec::keyed_by_id, tenant::has_tenant,
+    Address, AddressId, Env, Family, Name, Row, Tenant, Timestamp, Topic, codec::keyed_by_id, tenant::has_tenant,
     text::text_enum,
 };
 
@@ -86,6 +86,7 @@ pub struct XpubSource {
     pub xpub: String,
     pub keep_available: u32,
     pub next_index: i64,
+    pub family: Family,
 }
 
 has_tenant!(ManagedAddress, PoolState);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Amount, Checkout, Env, Name, OrderId, RequestDigest, Row, Timestamp, Topic, TransferId,
+    Address, Amount, Checkout, Env, Fingerprint, Name, OrderId, Row, Timestamp, Topic, TransferId,
     codec::{keyed_by_id, push_text},
     tenant::has_tenant,
     text::text_enum,
@@ -18,7 +18,7 @@ pub struct Order {
     pub number: i64,
     pub merchant_order_id: Name,
     pub idempotency_key: Option<String>,
-    pub request_digest: RequestDigest,
+    pub request_digest: Fingerprint,
     pub status: Status,
     pub version: i64,
     pub amount: Amount,

@@ -120,6 +120,7 @@ pub struct ChainCursor {
     pub next: i64,
     pub safe: Option<i64>,
     pub finalized: Option<i64>,
+    pub swept: Option<i64>,
 }
 
 /// The next offset of each input. A group's offsets expire and can be rewound; these are part of the state.

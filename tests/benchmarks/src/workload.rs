@@ -55,7 +55,9 @@ impl Workload {
             batch.send(Topic::EngineRequests, "", &request);
             append_in_turn(log, &batch)?;
         }
-        let Address::Evm(token) = chains::built_in(CHAIN).expect("it is built in").tokens[0].contract;
+        let Address::Evm(token) = chains::built_in(CHAIN).expect("it is built in").tokens[0].contract else {
+            unreachable!("it is an EVM chain")
+        };
         let follower = Follower::starting_at(CHAIN.into(), 0);
         Ok(Self { random, addresses, token, follower, headers: Vec::new(), started_at: wall_clock(), orders: 0 })
     }
@@ -110,7 +112,7 @@ impl Workload {
         };
         self.headers.push(header.clone());
         let mut all = Batch::new(0);
-        self.follower.extend(header, logs, &mut all);
+        self.follower.extend(header, Vec::into(logs), &mut all);
         self.follower.mark(None, number.checked_sub(FINAL_DEPTH).map(|number| self.headers[number].clone()), &mut all);
         self.follower.flush(&mut all);
         let mut raw = Batch::new(0);

@@ -1,6 +1,6 @@
 use stablepipe_schemas::{
-    Checkout, CreateOrder, Order, OrderId, Reason, Refusal, RefusalCode, RequestDigest, RequestKey, RequestKeyId,
-    Status, Step, Tenant,
+    Checkout, CreateOrder, Fingerprint, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey, RequestKeyId, Status,
+    Step, Tenant,
 };
 
 use super::{Orders, allocate::allocate, announce, validate::validate};
@@ -106,10 +106,10 @@ impl Orders {
     }
 }
 
-fn digest(request: &CreateOrder) -> RequestDigest {
+fn digest(request: &CreateOrder) -> Fingerprint {
     let expires_at = request.expires_at.0.to_be_bytes();
     let optional = [&request.metadata, &request.address].map(|field| field.as_deref().unwrap_or_default());
     let fields = [&*request.merchant_order_id, &request.amount, &request.amount_mode].into_iter().chain(optional);
     let pairs = request.accepted_assets.iter().flat_map(|pair| [&*pair.chain, &pair.asset]);
-    RequestDigest::of(&fields.chain(pairs).map(str::as_bytes).chain([&expires_at[..]]).collect::<Vec<_>>())
+    Fingerprint::of(&fields.chain(pairs).map(str::as_bytes).chain([&expires_at[..]]).collect::<Vec<_>>())
 }

@@ -36,11 +36,18 @@ pub fn validate<'a>(
 ) -> Result<Wish<'a>, Refusal> {
     check_length("merchant_order_id", Some(&request.merchant_order_id), MAX_MERCHANT_ID_CHARS)?;
     check_length("idempotency_key", request.idempotency_key.as_deref(), MAX_KEY_CHARS)?;
-    let pairs = pairs(&request.accepted_assets, tenant.env, &settings.chains)?;
+    let mut pairs = pairs(&request.accepted_assets, tenant.env, &settings.chains)?;
     let amount = amount(&request.amount, &pairs).map_err(|problem| Refusal::invalid("amount", problem))?;
     let mode = request.amount_mode.parse().map_err(|problem| Refusal::invalid("amount_mode", problem))?;
     let address = request.address.as_deref().map(|text| chains::parse_recipient(text, &settings.chains)).transpose();
     let address = address.map_err(|problem| Refusal::invalid("address", problem))?;
+    if let Some(address) = address {
+        let refusal = pairs[0].0.check_family(address).map_err(|problem| Refusal::invalid("address", problem));
+        pairs.retain(|(chain, _)| chain.family == address.family());
+        if pairs.is_empty() {
+            refusal?;
+        }
+    }
     check_deadline(request.expires_at, tenant.env, now, settings.timing.clock_skew)
         .map_err(|problem| Refusal::invalid("expires_at", problem))?;
     request

@@ -100,7 +100,7 @@ impl Route {
 }
 
 /// Why it must not be sent. A replay that was asked for while the endpoint is disabled does go.
-fn closure(endpoint: &Endpoint, parcel: &Parcel) -> Option<String> {
+pub fn closure(endpoint: &Endpoint, parcel: &Parcel) -> Option<String> {
     if endpoint.is_deleted() {
         return Some("the endpoint was deleted".into());
     }

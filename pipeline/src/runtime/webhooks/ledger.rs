@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::try_join;
 use stablepipe_schemas::{
-    Delivery, DeliveryId, DeliveryReport, Endpoint, EndpointId, Event, EventId, EventType, Record, Replay,
-    ReplaySubject, Slot, Stream, Tenant, Timestamp, Topic,
+    Delivery, DeliveryId, DeliveryReport, DeliveryStatus, Endpoint, EndpointId, Event, EventId, EventType, Record,
+    Replay, ReplaySubject, Slot, Stream, Tenant, Timestamp, Topic,
 };
 
 use crate::{
@@ -77,16 +77,17 @@ pub(super) struct Standing {
     pub failing_since: Option<Timestamp>,
 }
 
-#[derive(Clone)]
 pub struct Ledger {
     store: Arc<dyn Store>,
     tenant: Tenant,
     endpoint: EndpointId,
+    /// A sheet is read, changed and written back.
+    labelling: tokio::sync::Mutex<()>,
 }
 
 impl Ledger {
     pub fn new(store: Arc<dyn Store>, endpoint: &Endpoint) -> Self {
-        Self { store, tenant: endpoint.tenant(), endpoint: endpoint.id }
+        Self { store, tenant: endpoint.tenant(), endpoint: endpoint.id, labelling: Default::default() }
     }
 
     /// The owner of the stream's events or replays.
@@ -149,13 +150,19 @@ impl Ledger {
     }
 
     pub(super) async fn write(&self, results: &[(Slot, Delivery)]) -> Result<(), Fault> {
-        let mut rows = [BTreeMap::<i64, StoreRow>::new(), BTreeMap::new()];
+        let (mut rows, mut dead) =
+            ([BTreeMap::<i64, StoreRow>::new(), BTreeMap::new()], [BTreeMap::new(), BTreeMap::new()]);
         for (Slot { stream, number }, delivery) in results {
+            if delivery.status == DeliveryStatus::DeadLetter {
+                dead[*stream as usize].extend(Label::new(delivery.status as u8).map(|label| (*number, label)));
+            }
             let (rows, version) = (&mut rows[*stream as usize], delivery.version());
             if rows.get(number).is_none_or(|other| other.version < version) {
                 rows.insert(*number, StoreRow { number: *number, version, body: delivery.encode() });
             }
         }
+        // Replays pick by label, and must not miss a dead letter that a list has shown.
+        self.tidy(&dead, None).await?;
         let rows = Stream::ALL.into_iter().zip(rows).filter(|(_, rows)| !rows.is_empty());
         let rows = rows.map(|(stream, rows)| (self.owner(stream), rows.into_values().collect()));
         self.store.write_all(StoreTable::Deliveries, rows.collect()).await
@@ -179,7 +186,8 @@ impl Ledger {
         labels: &[BTreeMap<i64, Label>; 2],
         standing: Option<Standing>,
     ) -> Result<(), Fault> {
-        for (stream, labels) in Stream::ALL.into_iter().zip(labels) {
+        for (stream, labels) in Stream::ALL.into_iter().zip(labels).filter(|(_, labels)| !labels.is_empty()) {
+            let _alone = self.labelling.lock().await;
             labels::write(&*self.store, &self.owner(stream), labels, Freshness::Rising).await?;
         }
         let Some(Standing { floors, failing_since }) = standing else { return Ok(()) };

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Ledger, Parcel, Sink,
-    attempt::{Outcome, Route},
+    attempt::{Outcome, Route, closure},
     ledger::{NOT_OWED, Standing},
 };
 use crate::{lane::Lane, ports::wall_clock, runtime::labels::Label};
@@ -260,7 +260,11 @@ impl Sender {
     fn judge(&mut self, mut parcel: Parcel, attempt: Attempt) {
         let (endpoint, kind, was_failing) = (self.route.endpoint(), parcel.event.kind, self.lane.failing_since());
         let may_retry = kind != EventType::Ping && endpoint.is_enabled();
-        let delivery = self.lane.judge(parcel.recorded.take().unwrap_or_default(), attempt, may_retry, rand::random());
+        let mut delivery =
+            self.lane.judge(parcel.recorded.take().unwrap_or_default(), attempt, may_retry, rand::random());
+        if delivery.status == DeliveryStatus::DeadLetter {
+            delivery.note = closure(&endpoint, &parcel);
+        }
         metrics::counter!("stablepipe_webhook_attempts_total", "status" => delivery.status.as_str()).increment(1);
         let last = delivery.attempts.last().expect("it was just attempted");
         if let Some(error) = last.error() {

@@ -1,11 +1,13 @@
 //! All that the runtime needs from outside. `connectors` implements each port, and tests each with one suite.
 
+mod node;
+
 use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
-use alloy::primitives::U256;
 use async_trait::async_trait;
-use stablepipe_schemas::{Address, Attempt, BlockHeader, DeliveryId, Endpoint, Event, EvmLog, Timestamp, Topic};
+use stablepipe_schemas::{Attempt, DeliveryId, Endpoint, Event, Timestamp, Topic};
 
+pub use self::node::*;
 use crate::{Batch, Fault};
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -180,39 +182,6 @@ impl StoreTable {
             Self::Cursors => "cursors",
         }
     }
-}
-
-/// A chain's node. Every call has a deadline, and no error names the node's URL.
-#[async_trait]
-pub trait Node: Send + Sync {
-    /// Fails unless the node serves the expected network.
-    async fn check_network(&self) -> Result<(), Fault>;
-
-    async fn header(&self, block: BlockRef) -> Result<Option<BlockHeader>, Fault>;
-
-    /// A block with all its logs of watched tokens, or an error: never some of them.
-    async fn block(&self, number: i64) -> Result<(BlockHeader, Vec<EvmLog>), Fault>;
-
-    /// `None` if it is in no block of the node's chain.
-    async fn transaction(&self, hash: &str) -> Result<Option<Mined>, Fault>;
-
-    /// In base units, after `block`.
-    async fn balance(&self, token: Address, holder: Address, block: i64) -> Result<U256, Fault>;
-}
-
-pub struct Mined {
-    pub block: BlockHeader,
-    pub has_succeeded: bool,
-    /// Its transfer logs, of any token.
-    pub logs: Vec<EvmLog>,
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum BlockRef {
-    Latest,
-    Safe,
-    Finalized,
-    Number(i64),
 }
 
 /// Signs an event and posts it to a merchant, once.

@@ -1,0 +1,147 @@
+//! Polls a chain's nodes and publishes it. A node's failure never ends the job: it waits, and asks the next.
+
+mod fork;
+mod halt;
+mod owners;
+mod poller;
+mod start;
+mod watcher;
+mod witness;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use stablepipe_schemas::{BlockHeader, Name, Timestamp, Topic};
+use tokio::{sync::Notify, task::JoinSet};
+
+use self::poller::Poller;
+use super::{Directory, Job, Nodes, Supervisor, session::Session};
+use crate::{
+    Batch, Fault,
+    chains::Chain,
+    follower::Follower,
+    ports::{BlockRef, Node, Partition, Ports, wall_clock},
+};
+
+const GROUP: &str = "producer";
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Source {
+    pub chain: Chain,
+    pub nodes: Nodes,
+    /// Where a chain that was never read starts.
+    pub start_block: Option<i64>,
+    /// Without a `start_block`, it starts at the last block before this time.
+    pub start_before: Timestamp,
+    /// Asks about the managed addresses, in place of reading whole blocks.
+    pub watches_addresses: bool,
+    pub wants_second_opinion: bool,
+}
+
+#[derive(Clone)]
+pub struct ChainStatus {
+    pub published_block: i64,
+    pub published_time: Timestamp,
+    pub blocks_behind: i64,
+    pub node: String,
+}
+
+/// The chains that this process produces.
+pub type StatusBoard = Arc<Mutex<BTreeMap<Name, ChainStatus>>>;
+
+pub fn start_producers(
+    supervisor: &mut Supervisor,
+    ports: &Ports,
+    directory: Arc<Directory>,
+    sources: Vec<Source>,
+) -> StatusBoard {
+    let topics: Vec<_> = sources.iter().map(|source| Topic::ChainRaw(source.chain.name.clone())).collect();
+    let (ports, board) = (ports.clone(), StatusBoard::default());
+    if !topics.is_empty() {
+        let board = board.clone();
+        supervisor.share(ports.log.clone(), GROUP, topics.clone(), move |partition, job| {
+            let index =
+                topics.iter().position(|topic| *topic == partition.topic).expect("only these topics are shared");
+            let result = produce(&sources[index], &ports, &directory, &board, job);
+            board.lock().remove(&sources[index].chain.name);
+            result
+        });
+    }
+    board
+}
+
+fn produce(source: &Source, ports: &Ports, directory: &Directory, board: &StatusBoard, job: &Job) -> Result<(), Fault> {
+    let Chain { name, poll_interval, .. } = &source.chain;
+    let changelog = Partition::new(Topic::ChainState(name.clone()), 0);
+    let mut session = Session::open(ports, GROUP, vec![changelog], |_| Ok(true), job)?;
+    let mut rows = Vec::new();
+    session.open_rows(|row| {
+        rows.push(row.to_vec());
+        Ok(())
+    })?;
+    directory.catch_up(Instant::now())?;
+    let mut poller = Poller::new(source, Follower::restore(name.clone(), &rows)?, &*ports.log, directory, job)?;
+
+    let (bell, mut subscriptions) = (Arc::new(Notify::new()), JoinSet::new());
+    let (nodes, rung) = (source.nodes.clone(), bell.clone());
+    subscriptions.spawn_on(async move { join_all(nodes.all().iter().map(|node| node.ring(&rung))).await }, job.tokio());
+
+    let (mut failures, mut logged_at, mut started) = (0, Instant::now(), Instant::now());
+    let mut published_before = None;
+    while let Some(polled) = job.block_on(poller.poll()) {
+        // What was read before a failure is good.
+        if let Some(follower) = &mut poller.follower {
+            follower.flush(&mut poller.out);
+            if !poller.out.is_empty() {
+                let nothing_passing = session.is_checkpoint_due().then_some(|_: &mut Batch| {});
+                session.commit(&mut poller.out, &[], nothing_passing)?;
+            }
+        }
+        job.report(polled.as_ref().map(drop));
+        if let Some(status) = poller.status() {
+            if published_before.replace(status.published_block) != Some(status.published_block) {
+                failures = 0;
+            }
+            if status.blocks_behind == 0 {
+                logged_at = Instant::now();
+            } else if logged_at.elapsed() > PROGRESS_INTERVAL {
+                tracing::info!(chain = %name, at_block = status.published_block, blocks_left = status.blocks_behind, "catching up");
+                logged_at = Instant::now();
+            }
+            show(name, status, board);
+        }
+        match polled {
+            Ok(has_more) => {
+                failures = 0;
+                let wait = if has_more { Duration::ZERO } else { poll_interval.saturating_sub(started.elapsed()) };
+                job.block_on(async { tokio::time::timeout(wait, bell.notified()).await });
+            }
+            Err(_) => {
+                // Each node gets a turn before the pause grows.
+                failures += 1;
+                let rounds = (failures / source.nodes.all().len()).min(8);
+                job.sleep((*poll_interval.min(&Duration::from_millis(100)) * (1 << rounds)).min(LONGEST_PAUSE));
+            }
+        }
+        started = Instant::now();
+    }
+    Ok(())
+}
+
+fn show(chain: &Name, status: ChainStatus, board: &StatusBoard) {
+    let gauge = |name| metrics::gauge!(name, "chain" => chain.to_string());
+    gauge("stablepipe_chain_published_block").set(status.published_block as f64);
+    gauge("stablepipe_chain_blocks_behind").set(status.blocks_behind as f64);
+    gauge("stablepipe_chain_lag_seconds").set(wall_clock().since(status.published_time).as_secs_f64());
+    board.lock().insert(chain.clone(), status);
+}
+
+async fn header(node: &dyn Node, block: BlockRef) -> Result<BlockHeader, Fault> {
+    node.header(block).await?.ok_or_else(|| Fault::Retry(format!("{} has no block for {block:?}", node.label())))
+}

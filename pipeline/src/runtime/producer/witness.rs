@@ -1,0 +1,74 @@
+//! The second opinion: a block is final only when another node has it too, with the same transfers.
+
+use futures_util::TryStreamExt;
+use stablepipe_schemas::BlockHeader;
+
+use super::header;
+use crate::{
+    Batch, Fault,
+    follower::Follower,
+    ports::{BlockRef, Node, Span},
+    runtime::Nodes,
+};
+
+const BLOCKS_PER_STEP: usize = 256;
+
+/// Another node that serves the chain, and the lower of the two final marks.
+pub async fn summon<'a>(nodes: &'a Nodes, mark: &BlockHeader) -> Result<(&'a dyn Node, BlockHeader), Fault> {
+    let (mut problems, mut best) = (Vec::new(), None::<(&dyn Node, BlockHeader)>);
+    for node in nodes.others() {
+        let asked = async { node.check_network().await.and(header(node, BlockRef::Finalized).await) };
+        match asked.await {
+            Ok(theirs) if theirs.number >= mark.number => return Ok((node, mark.clone())),
+            Ok(theirs) if best.as_ref().is_none_or(|(_, best)| best.number < theirs.number) => {
+                best = Some((node, theirs))
+            }
+            Ok(_) => {}
+            Err(fault) => problems.push(fault.to_string()),
+        }
+    }
+    best.ok_or_else(|| Fault::Retry(format!("no second opinion, so nothing becomes final: {}", problems.join("; "))))
+}
+
+pub fn disagreement(nodes: &Nodes, witness: &dyn Node, number: i64) -> Fault {
+    Fault::Retry(format!(
+        "{} and {} disagree on block {number}, so it is not final",
+        nodes.current().label(),
+        witness.label()
+    ))
+}
+
+/// Marks as final what both nodes agree on, up to `mark`. True if there may be more.
+pub async fn finalize(
+    follower: &mut Follower,
+    nodes: &Nodes,
+    mark: &BlockHeader,
+    out: &mut Batch,
+) -> Result<bool, Fault> {
+    let Some(first) = follower.unfinalized().next().map(|it| it.header.number).filter(|first| *first <= mark.number)
+    else {
+        return Ok(false);
+    };
+    let (witness, mark) = summon(nodes, mark).await?;
+    if follower.contradicts(&mark) {
+        return Err(disagreement(nodes, witness, mark.number));
+    }
+    let span = Span { most_blocks: BLOCKS_PER_STEP, ..Span::of(first, mark.number.min(follower.cursor().next - 1)) };
+    let (mut blocks, mut count) = (witness.blocks(span), 0);
+    while let Some(theirs) = blocks.try_next().await? {
+        let ours = follower.unfinalized().next().expect("the span ends at a published block");
+        let number = ours.header.number;
+        if ours.header.hash != theirs.header.hash {
+            return Err(disagreement(nodes, witness, number));
+        }
+        if ours.digest != theirs.contents.digest() {
+            // Either may be wrong. The next node reads it afresh.
+            let kept = follower.held(..number).next_back().map_or(number - 1, |it| it.header.number);
+            follower.roll_back(kept, out);
+            return Err(disagreement(nodes, witness, number));
+        }
+        follower.mark(None, Some(theirs.header), out);
+        count += 1;
+    }
+    Ok(count == BLOCKS_PER_STEP)
+}
