@@ -27,6 +27,10 @@ class Keyspace:
     def config(self) -> dict:
         return {"nodes": [f"127.0.0.1:{services.CASSANDRA_PORT}"], "keyspace": self.name}
 
+    def execute(self, statement: str, *values) -> list:
+        """`{keyspace}` in the statement stands for its name."""
+        return list(_session().execute(statement.format(keyspace=self.name), values, timeout=60))
+
     def dump(self) -> bytes:
         """Every cell of every table."""
         tables = _session().execute("SELECT table_name FROM system_schema.tables WHERE keyspace_name = %s", [self.name])

@@ -1,6 +1,7 @@
 """One run of the stablepipe binary."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -70,3 +71,9 @@ class Process:
     def kill(self) -> None:
         self._child.kill()
         self._child.wait()
+
+    def pause(self) -> None:
+        self._child.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._child.send_signal(signal.SIGCONT)

@@ -19,6 +19,11 @@ def program(name: str) -> str:
     return _services("path", name)
 
 
+@functools.cache
+def path(name: str) -> str:
+    return _services("path", name)
+
+
 def is_up(*names: str) -> bool:
     return subprocess.run([REPOSITORY / "tests/services", "status", *names], capture_output=True).returncode == 0
 

@@ -11,7 +11,9 @@ PATIENCE_SECONDS = float(os.environ.get("E2E_PATIENCE_SECONDS", 60))
 PAUSE_SECONDS = 0.05
 
 
-def until(condition: Callable[[], T], what: str, meanwhile: Callable[[], object] = lambda: None) -> T:
+def until(
+    condition: Callable[[], T], what: str, meanwhile: Callable[[], object] = lambda: None, pause: float = PAUSE_SECONDS
+) -> T:
     """Returns the condition's first truthy value."""
     __tracebackhide__ = True
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -19,7 +21,7 @@ def until(condition: Callable[[], T], what: str, meanwhile: Callable[[], object]
         if time.monotonic() > deadline:
             raise AssertionError(f"gave up waiting for {what}")
         meanwhile()
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(pause)
     return value
 
 
