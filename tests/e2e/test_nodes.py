@@ -19,6 +19,11 @@ OTHER_NETWORKS = {
     "tron": ("tron-nile", "wallet/getblock"),
     "solana-watch": ("solana-devnet", "getGenesisHash"),
 }
+HEAD_CALLS = [
+    ("eth_getBlockByNumber", ["latest", False]),
+    ("wallet/getblock", {"detail": False}),
+    ("getSlot", [{"commitment": "confirmed"}]),
+]
 
 
 def width(call: Call) -> int:
@@ -124,9 +129,10 @@ def test_no_bloom_hides_a_transfer_or_holds_up_the_chain(rig, has_receipts, bloc
     node.chain.mine().mined[1].wire["logs"].pop()
     chain.head().mined[1].transfers.clear()
     # Bridge logs were once left out of the bloom.
-    other = chain.send(chain.new_address(), "3.00", "unwatched")
+    chain.send(chain.new_address(), "3.00", "unwatched")
     chain.send(address, "4.00")
-    chain.mine().overrides["logsBloom"] = chain.block_of(other).mined[0].wire["logsBloom"]
+    block = chain.mine()
+    block.overrides["logsBloom"] = block.mined[0].wire["logsBloom"]
     chain.mine(1 + blocks_behind)
 
     node.thaw()
@@ -372,30 +378,58 @@ def test_with_a_second_opinion_a_block_that_only_one_node_has_is_never_final(rig
 def test_with_a_second_opinion_a_transfer_that_one_node_hides_is_found(rig):
     first = rig.add("solana-blocks", second_opinion=True)
     rig.add_spare(first)
-    # Nothing in a Solana block shows that a transaction is missing from it.
-    first.edit = lambda call, result: result | {"transactions": []} if call.method == "getBlock" else result
+    hidden = []
+
+    def hiding(call: Call, result):
+        """Nothing in a Solana block shows that a transaction is missing from it."""
+        if call.method == "getBlock" and result.get("transactions") and not hidden:
+            hidden.extend(result["transactions"])
+            return result | {"transactions": []}
+        return result
+
+    first.edit = hiding
     shop = rig.shop(first)
     order = shop.order()
 
     shop.expect_paid(order, shop.pay(order))
+    assert hidden
 
 
-@pytest.mark.parametrize(("rail", "most"), [("evm", 4), ("tron", 4), ("solana-blocks", 5)])
+def test_two_nodes_that_never_agree_hold_the_chain_and_flood_no_merchant(rig):
+    first = rig.add("solana-blocks", second_opinion=True)
+    second = rig.add_spare(first)
+    second.edit = lambda call, result: result | {"transactions": []} if call.method == "getBlock" else result
+    shop = rig.shop(first)
+    order = shop.order()
+    shop.pay(order)
+    shop.chain.mine_to_final()
+
+    wait.until(lambda: rig.server.log.count("disagree") >= 5, "several comparisons")
+
+    assert "finalized" not in shop.timeline(order)
+    assert shop.timeline(order).count("reverted") <= 1
+    second.edit = lambda _, result: result
+    wait.until(lambda: shop.timeline(order)[-1] == "finalized", "the nodes to agree")
+
+
+@pytest.mark.parametrize(("rail", "most"), [("evm", 4), ("tron", 4), ("solana-blocks", 6)])
 def test_a_block_at_the_head_costs_few_calls(rig, rail, most):
     node = rig.add(rail, poll_interval="10ms")
-    shop = rig.shop(node)
-    rig.catch_up(shop.chain)
-    start, blocks = len(node.calls), 20
+    chain = rig.shop(node).chain
+    rig.catch_up(chain)
+    polls = []
 
-    for _ in range(blocks):
-        shop.chain.send(shop.chain.new_address(), "1.00")
-        shop.chain.mine()
-        rig.catch_up(shop.chain)
+    def mining_a_block_for_each_poll(call: Call) -> None:
+        if (call.method, call.params) in HEAD_CALLS and len(polls) <= 20:
+            polls.append(len(node.calls))
+            chain.send(chain.new_address(), "1.00")
+            chain.mine()
 
-    calls = node.calls[start:]
-    polls = max(sum(call.method == each.method and call.params == each.params for call in calls) for each in calls)
-    # One poll for each block is part of its price.
-    assert len(calls) - polls + blocks <= most * blocks + 2, node.counts(start)
+    node.intercept = mining_a_block_for_each_poll
+
+    wait.until(lambda: len(polls) > 20, "20 polls")
+    assert polls[20] - polls[0] <= most * 20, node.counts(polls[0])
+    rig.catch_up(chain)
 
 
 def test_catching_up_reads_ranges_in_parallel_and_shows_its_progress(rig):

@@ -7,8 +7,11 @@ import subprocess
 import pytest
 from stableops import StableOps
 
-from harness import ports, wait
+from harness import http, ports, wait
 from harness.process import Process, clean_environment
+from harness.shop import PAID, in_seconds
+
+ASSETS = {"base-sepolia": "USDC", "tron-nile": "USDT", "solana-devnet": "USDC"}
 
 
 class Sandbox:
@@ -18,6 +21,7 @@ class Sandbox:
         wait.until(lambda: "sandbox skip" in process.output or not process.running, "the commands to be printed")
         assert process.running, process.output
         key = re.search(r"sk_sandbox_[\w-]+", process.output)[0]
+        self.key = key
         self.orders = StableOps(api_key=key, base_url=url).payment_orders
 
     def command(self, containing: str) -> str:
@@ -39,6 +43,16 @@ class Sandbox:
 
     def create_order(self) -> str:
         return json.loads(self.run("/v1/payment-orders"))["id"]
+
+    def order_on_every_chain(self, name: str):
+        assets = [{"chain": chain, "asset": asset} for chain, asset in ASSETS.items()]
+        return self.orders.create(
+            merchant_order_id=name, amount="12.50", accepted_assets=assets, expires_at=in_seconds(900)
+        )
+
+    def events(self, **query) -> list[dict]:
+        headers = {"authorization": f"Bearer {self.key}"}
+        return http.client.get(f"{self.url}/v1/events", params=query, headers=headers).json()["items"]
 
     def timeline(self, order: str) -> list[str]:
         return [entry.to for entry in self.orders.retrieve(order).timeline]
@@ -91,6 +105,45 @@ def test_skipping_time_expires_an_order_and_spoils_no_later_one(sandbox):
     assert later != unpaid
     sandbox.run("sandbox pay", later)
     sandbox.wait_for(later, "confirmed")
+
+
+def test_a_payment_is_simulated_on_each_family(sandbox):
+    orders = {chain: sandbox.order_on_every_chain(chain) for chain in ASSETS}
+
+    for chain, order in orders.items():
+        sandbox.run("sandbox pay", f"{order.id} --chain {chain}")
+    sandbox.wait_for(order.id, "detected")
+    sandbox.run("sandbox reorg", "" if "--remine" in sandbox.command("sandbox reorg") else "--remine")
+
+    for chain, order in orders.items():
+        sandbox.wait_for(order.id, "finalized")
+        events = sandbox.events(payment_order_id=order.id)
+        assert [(event["chain"], event["asset"]) for event in events] == [(chain, ASSETS[chain])]
+    *untouched, last = (sandbox.timeline(order.id) for order in orders.values())
+    assert (untouched, last[-4:]) == ([PAID, PAID], ["reverted", *PAID[1:]])
+
+
+def test_an_address_picks_its_chain_and_skipping_time_moves_them_all(sandbox):
+    order = sandbox.order_on_every_chain("never-paid")
+
+    for instruction in order.payment_instructions:
+        sandbox.run("sandbox pay", f"--to {instruction.address} --amount 3.00")
+
+    def strays() -> list[str]:
+        return sorted(event["chain"] for event in sandbox.events() if event["amount"] == "3000000")
+
+    wait.until_equal(strays, sorted(ASSETS))
+    sandbox.run("sandbox skip")
+    sandbox.wait_for(order.id, "expired")
+
+
+def test_paying_on_a_chain_that_the_order_lacks_is_an_error(sandbox):
+    order = sandbox.order_on_every_chain("any")
+
+    done = sandbox.paste("sandbox pay", f"{order.id} --chain ethereum")
+
+    assert done.returncode > 0
+    assert "no instruction" in done.stderr
 
 
 def test_paying_an_unknown_order_is_an_error(sandbox):

@@ -3,5 +3,5 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    "harness.nodes.rig", "harness.process", "harness.receiver", "harness.refusals", "harness.shop"
+    "harness.nodes.rig", "harness.process", "harness.receiver", "harness.refusals", "harness.shop", "harness.trade"
 )

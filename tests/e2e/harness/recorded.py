@@ -13,8 +13,9 @@ filled in like this:
 | TRON's `eth_` answers | The same block and logs in the form of the HTTP API |
 | Solana transactions | For each, a block with that one transaction |
 
-A Solana token account starts with its first recorded balance. Where it turns up again with another, the later
-balances are shifted to continue from the earlier ones, as the transactions in between were not recorded.
+A Solana token account gets its first recorded balance from one made-up transaction, long before the start block.
+Where it turns up again with another, the later balances are shifted to continue from the earlier ones, as the
+transactions in between were not recorded.
 """
 
 import gzip

@@ -62,8 +62,13 @@ NOTHING = {
     "getBlock": None,
     "getTransaction": None,
 }
-# These answers say what they are about, so one that is meant for another call can be told.
 SELF_NAMING = ["eth_getBlockReceipts", "wallet/getblockbynum", "wallet/gettransactioninfobyblocknum", "getTransaction"]
+
+
+def names_its_subject(call: Call) -> bool:
+    """Whether an answer that is meant for another call can be told from the right one."""
+    is_whole_block = call.method == "getBlock" and call.params[1].get("transactionDetails") == "full"
+    return is_whole_block or call.method in SELF_NAMING
 
 
 class Fault(NamedTuple):
@@ -101,7 +106,8 @@ class Misbehaviour:
             except RpcError as error:
                 return self._past_the_head(view, call) or self.chain.failure(call, error)
             reply = self._spoiled(call, result) or self.chain.success(call, result)
-            self._answers[call.method] = result
+            if names_its_subject(call):
+                self._answers[call.method] = result
             self._answers.setdefault(self._key(call), result)
             return reply
 
@@ -122,12 +128,12 @@ class Misbehaviour:
         return self.chain.success(call, [] if is_beyond else self.chain.result(view, Call(call.method, [query])))
 
     def _spoiled(self, call: Call, result) -> Reply | None:
-        """Each fault has a chance of its own, so that one which suits few calls is not crowded out."""
-        suited = [(fault, reply) for fault in self.faults if (reply := fault.spoil(call, result))]
-        for fault, reply in suited:
-            is_rare = not fault.spoil(Call("any", []), 0)
-            boost = 1 if self.dealt[fault.name] else 40 if is_rare else 4
-            if self._dice.random() < self._rate * boost / len(self.faults):
+        """A fault that has yet to be dealt is likelier, and most of all one that suits few calls."""
+        for fault in self.faults:
+            chance = self._rate / len(self.faults)
+            if not self.dealt[fault.name]:
+                chance = 0.005 if fault.spoil(Call("any", []), None) else 0.1
+            if self._dice.random() < chance and (reply := fault.spoil(call, result)):
                 self.dealt[fault.name] += 1
                 return reply
         return None
@@ -148,9 +154,9 @@ class Misbehaviour:
             return self.chain.success(call, earlier) if earlier and earlier != result else None
 
         def crossed(call: Call, result) -> Reply | None:
-            return recalled(call, result, call.method) if call.method in SELF_NAMING else None
+            return recalled(call, result, call.method) if names_its_subject(call) else None
 
-        faults = [
+        return [
             always("hang", HANG),
             always("hang up", HANG_UP),
             always("cut off", CUT_OFF),
@@ -165,8 +171,8 @@ class Misbehaviour:
             self._on_lists("list without its start", lambda items: items[(len(items) + 1) // 2 :]),
             self._on_lists("repeated entry", lambda items: [*items, items[-1]]),
             self._on_lists("repeated list", lambda items: items * 2),
+            Fault("answer to another call", crossed),
         ]
-        return [*faults, Fault("answer to another call", crossed)]
 
     def _on_lists(self, name: str, change: Callable[[list], list]) -> Fault:
         def spoil(call: Call, result) -> Reply | None:
@@ -196,6 +202,7 @@ class Misbehaviour:
     def _tron(self) -> list[Fault]:
         return [
             Fault("Error", lambda *_: Reply({"Error": "class java.lang.NullPointerException : null"})),
+            Fault("overloaded", lambda *_: Reply({"Error": "lack of computing resources"})),
             Fault("403 for frequency", lambda *_: Reply(OVER_TRONGRID_LIMIT, 403)),
             Fault("429 for frequency", lambda *_: Reply(OVER_TRONGRID_LIMIT, 429)),
         ]

@@ -26,8 +26,11 @@ class SolanaChain(Chain):
     """`Mined.wire` is the entry of a full block, and a block's state maps addresses to token accounts."""
 
     def __init__(self, *args, **options) -> None:
-        # The accounts that are older than any transaction that the node remembers.
-        self.opening: dict[str, spl.Account] = {}
+        # The accounts that are older than the first block. One ancient transaction opened and filled each.
+        self.opening: dict[str, spl.Account | None] = {}
+        self._origins: dict[str, tuple[Block, Mined]] = {}
+        # Whether the nodes have forgotten those transactions.
+        self.is_pruned = False
         # A fork normally takes later slots. It reuses them if a leader signed two blocks for one.
         self.reuses_slots = False
         self.token_program = spl.TOKEN
@@ -63,11 +66,22 @@ class SolanaChain(Chain):
             self.opening = self.opening | {address: spl.Account(mint, owner, PAYER_UNITS)}
         return address
 
-    def old_account(self, owner: str, units: int = 0) -> str:
+    def old_account(self, owner: str, units: int = 0, token: str | None = None) -> str:
         """One that is not the owner's associated account."""
         address = spl.new_key()
-        self.opening = self.opening | {address: spl.Account(self.tokens[self.asset], owner, units)}
+        self.opening = self.opening | {address: spl.Account(self.tokens[token or self.asset], owner, units)}
         return address
+
+    def _origin(self, address: str) -> list[tuple[Block, Mined]]:
+        if self.is_pruned or not (account := self.opening.get(address)):
+            return []
+        with self.lock:
+            if address not in self._origins:
+                block, (mint, owner, units) = self.ancient(self.start_block // 10 * 5), account
+                block.state = {address: None}
+                steps = [*spl.open_account(owner, address, mint, owner), spl.mint_to(mint, address, owner, units)]
+                self._origins[address] = block, self.execute(Transaction(self.new_tx_hash(), owner, steps), block)
+            return [self._origins[address]]
 
     def credit_silently(self, address: str, units: int) -> None:
         self.old_account(address, units)
@@ -185,12 +199,14 @@ class SolanaChain(Chain):
             case "getBlock":
                 return block_json(self._filled(view, top, params[0]), options)
             case "getTransaction":
-                block, mined = view.find(params[0]) or (None, None)
+                origins = (each for each in list(self._origins.values()) if each[1].hash == params[0])
+                block, mined = view.find(params[0]) or next(origins, (None, None))
                 if not block or block.number > top.number:
                     return None
                 return versioned(mined, options) | {"slot": block.number, "blockTime": block_time(block)}
             case "getSignaturesForAddress":
-                return signatures_for(params[0], view, top, options)
+                history = [(block, each) for block in view.blocks if block.number <= top.number for each in block.mined]
+                return signatures_for(params[0], self._origin(params[0]) + history, view.final, options)
             case "getAccountInfo":
                 return in_context(self._account_json(top, params[0], options))
             case "getMultipleAccounts":
@@ -287,19 +303,20 @@ def block_json(block: Block, options: dict) -> dict:
     return answer | ({"rewards": []} if options.get("rewards", True) else {})
 
 
-def signatures_for(address: str, view: View, top: Block, options: dict) -> list[dict]:
-    """Newest first. `before` and `until` may be any transaction, and an unknown `before` gives nothing."""
+def signatures_for(address: str, history: list[tuple[Block, Mined]], final: Block, options: dict) -> list[dict]:
+    """Newest first. `before` and `until` may be any transaction that the node has."""
     limit = options.get("limit") or 1000
     if limit > 1000:
         raise RpcError(-32602, "Invalid limit; max 1000")
     answer, has_begun = [], not options.get("before")
-    for block in reversed(view.blocks):
-        for mined in reversed(block.mined if block.number <= top.number else []):
-            if mined.hash == options.get("until") or len(answer) == limit:
-                return answer
-            if has_begun and address in account_keys(mined.wire):
-                status = "finalized" if block.number <= view.final.number else "confirmed"
-                place = {"slot": block.number, "blockTime": block_time(block), "confirmationStatus": status}
-                answer.append({"signature": mined.hash, "err": mined.wire["meta"]["err"], "memo": None} | place)
-            has_begun = has_begun or mined.hash == options["before"]
+    for block, mined in reversed(history):
+        if mined.hash == options.get("until") or len(answer) == limit:
+            break
+        if has_begun and address in account_keys(mined.wire):
+            status = "finalized" if block.number <= final.number else "confirmed"
+            place = {"slot": block.number, "blockTime": block_time(block), "confirmationStatus": status}
+            answer.append({"signature": mined.hash, "err": mined.wire["meta"]["err"], "memo": None} | place)
+        has_begun = has_begun or mined.hash == options["before"]
+    if not has_begun:
+        raise RpcError(-32020, f"Transaction {options['before']} not found")
     return answer
