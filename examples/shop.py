@@ -18,7 +18,7 @@ from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import quote
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
 from stableops import verify_webhook_signature
 
@@ -73,6 +73,13 @@ def record(event: dict[str, Any]) -> None:
             db.execute("INSERT OR IGNORE INTO outbox VALUES (?, ?, NULL)", (order, event["id"]))
 
 
+class NoRedirects(HTTPRedirectHandler):
+    """A redirect to a login page would pass for a shipment."""
+
+    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+        return None
+
+
 def ship(order: str) -> None:
     """A crash can repeat this call, so it carries a key by which the warehouse knows a repeat."""
     if not WAREHOUSE:
@@ -80,7 +87,7 @@ def ship(order: str) -> None:
         return
     headers = {"Idempotency-Key": quote(order, safe=""), "Content-Type": "application/json"}
     request = Request(WAREHOUSE, json.dumps({"merchant_order_id": order}).encode(), headers)
-    build_opener(ProxyHandler({})).open(request, timeout=5).close()
+    build_opener(ProxyHandler({}), NoRedirects).open(request, timeout=5).close()
 
 
 def fulfil_forever() -> None:

@@ -14,7 +14,7 @@ use stablepipe_pipeline::{
     chains::{Chain, Threshold},
     ports::{BlockRef, LogLimits, Node, Span, wall_clock},
 };
-use stablepipe_schemas::{BlockHeader, Env};
+use stablepipe_schemas::{BlockHeader, Env, Family};
 use tokio::runtime::Handle;
 
 use crate::{
@@ -125,7 +125,7 @@ async fn check_node(chain: &Chain, node: &dyn Node, skew: Duration) -> Vec<Findi
                 "{name} has {decimals}, not {}; set tokens.{name}.decimals, or check its contract",
                 token.decimals
             )),
-            Err(fault) => Err(format!("{name}: {}", advise("check the token's contract")(fault))),
+            Err(fault) => Err(format!("tokens.{name}: {}", advise("check its contract")(fault))),
         };
         findings.push(Finding::of(label, "decimals", found));
     }
@@ -161,11 +161,13 @@ async fn check_finality(chain: &Chain, node: &dyn Node, head: &BlockHeader) -> F
     let mark = match node.header(BlockRef::Finalized).await {
         Ok(Some(mark)) => mark,
         other => {
+            let cure = if chain.family == Family::Tron {
+                "set solidity_url, as a node serves it on a port of its own"
+            } else {
+                "use another node"
+            };
             let cause = other.err().map_or(String::new(), |fault| format!(" ({fault})"));
-            return of(
-                Level::Fail,
-                format!("it gives no finalized block{cause}, so no order would finalize; use another node"),
-            );
+            return of(Level::Fail, format!("it gives no finalized block{cause}, so no order would finalize; {cure}"));
         }
     };
     let uses_safe = chain.tiers.iter().any(|tier| matches!(tier.threshold, Threshold::Safe));

@@ -1,6 +1,6 @@
 //! Facts that the first start records, and that every later start must agree with.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use stablepipe_connectors::MasterKey;
 use stablepipe_pipeline::{
     chains::{Chain, Token},
@@ -12,6 +12,9 @@ use stablepipe_schemas::{ChainEnrolment, Deployment, Timestamp};
 /// The version of everything that is stored: topics, tables and the data directory.
 const FORMAT: i64 = 1;
 
+/// The store's row that says whose it is.
+const OWNER: &str = "installation";
+
 /// Returns the installation's id.
 pub fn identify(directory: &Directory, master_key: &MasterKey, wire_ids: Vec<u32>) -> anyhow::Result<String> {
     if directory.deployment().is_none() {
@@ -21,16 +24,13 @@ pub fn identify(directory: &Directory, master_key: &MasterKey, wire_ids: Vec<u32
             id,
             format: FORMAT,
             schema_ids: wire_ids.clone(),
+            is_importing: false,
         })?;
     }
-    let Deployment { id, format, master_key_check, schema_ids } = directory.deployment().expect("it was just put");
+    let Deployment { id, schema_ids, is_importing, .. } = check(directory, master_key)?;
     ensure!(
-        format <= FORMAT,
-        "the stored data has format {format}, and this release reads up to {FORMAT}: upgrade stablepipe"
-    );
-    ensure!(
-        master_key.open(&master_key_check, id.as_bytes()).is_some(),
-        "STABLEPIPE_MASTER_KEY: this is not the key that the installation was first started with"
+        !is_importing,
+        "an import into these topics was not finished; import again, with a new topic_prefix and keyspace"
     );
     ensure!(
         wire_ids.starts_with(&schema_ids) && wire_ids.is_empty() == schema_ids.is_empty(),
@@ -39,9 +39,23 @@ pub fn identify(directory: &Directory, master_key: &MasterKey, wire_ids: Vec<u32
     Ok(id)
 }
 
+/// That this release and this key can open it.
+pub fn check(directory: &Directory, master_key: &MasterKey) -> anyhow::Result<Deployment> {
+    let deployment = directory.deployment().context("it holds no installation")?;
+    let Deployment { id, format, master_key_check, .. } = &deployment;
+    ensure!(
+        *format <= FORMAT,
+        "the stored data has format {format}, and this release reads up to {FORMAT}: upgrade stablepipe"
+    );
+    ensure!(
+        master_key.open(master_key_check, id.as_bytes()).is_some(),
+        "STABLEPIPE_MASTER_KEY: this is not the key that the installation was first started with, or last resealed with"
+    );
+    Ok(deployment)
+}
+
 /// Another installation's events, left in the store, would be sent to this one's merchants.
 pub async fn claim_store(store: &dyn Store, id: &str) -> anyhow::Result<()> {
-    const OWNER: &str = "installation";
     // Versions fall with time, so the first claim wins.
     let claim = StoreRow { number: 0, version: (1 << 50) - wall_clock().0, body: id.into() };
     store.write(StoreTable::Cursors, OWNER, vec![claim]).await?;
@@ -51,6 +65,10 @@ pub async fn claim_store(store: &dyn Store, id: &str) -> anyhow::Result<()> {
         "scylla.keyspace: it holds the data of other topics than those of kafka.topic_prefix; use a new keyspace"
     );
     Ok(())
+}
+
+pub async fn is_unclaimed(store: &dyn Store) -> anyhow::Result<bool> {
+    Ok(store.cursor(OWNER).await?.is_none())
 }
 
 /// The chain with every token that it ever had, as payers may still hold instructions for one that was replaced,

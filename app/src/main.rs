@@ -8,6 +8,8 @@ mod doctor;
 mod drill;
 mod forward;
 mod installation;
+mod offline;
+mod pages;
 mod remote;
 mod sandbox;
 mod secrets;
@@ -63,6 +65,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     Operate(cli::Operation),
+    #[command(flatten)]
+    Offline(offline::Offline),
 }
 
 fn main() -> ExitCode {
@@ -74,11 +78,11 @@ fn main() -> ExitCode {
     };
     let filter =
         EnvFilter::try_from_env("STABLEPIPE_LOG").unwrap_or_else(|_| format!("error,stablepipe={level}").into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match std::env::var("STABLEPIPE_LOG_FORMAT").as_deref() {
+        Ok("json") => logs.json().flatten_event(true).init(),
+        _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         // A reader such as `head` has seen enough.
@@ -105,6 +109,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Ok(std::io::stdout().write_all(&script)?)
         }
         Command::Operate(operation) => tokio.block_on(operation.run()),
+        Command::Offline(command) => command.run(tokio.handle()),
         Command::Sandbox(args) => sandbox::run(args, tokio.handle()),
         Command::Doctor(args) => doctor::run(args, tokio.handle()),
         Command::Drill(args) => drill::run(args, tokio.handle()),

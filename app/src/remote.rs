@@ -20,7 +20,7 @@ impl Remote {
         let client = reqwest::Client::builder()
             .no_proxy()
             .connect_timeout(Duration::from_secs(10))
-            .timeout(Duration::from_mins(10));
+            .read_timeout(Duration::from_hours(1));
         Ok(Self { url: url.trim_end_matches('/').into(), client: client.build()? })
     }
 

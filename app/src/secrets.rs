@@ -30,10 +30,23 @@ impl Secrets {
 
     /// `given` looks a variable up.
     pub fn find(config: &Config, given: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
-        let directory = &config.data_dir;
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
-        created.with_context(|| format!("data_dir: cannot create {}", directory.display()))?;
-        Self::parse(config, given, |file| read_or_generate(directory, file))
+        Self::create_directory(config)?;
+        Self::parse(config, given, |file| read_or_generate(&config.data_dir, file))
+    }
+
+    pub fn create_directory(config: &Config) -> anyhow::Result<()> {
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&config.data_dir);
+        created.with_context(|| format!("data_dir: cannot create {}", config.data_dir.display()))
+    }
+
+    /// For stored data, which a new key could not open.
+    pub fn existing_master_key(config: &Config) -> anyhow::Result<MasterKey> {
+        let text = std::env::var("STABLEPIPE_MASTER_KEY")
+            .or_else(|_| std::fs::read_to_string(config.data_dir.join("master_key")));
+        text.ok()
+            .context("set it to the installation's key")
+            .and_then(|text| Ok(text.parse()?))
+            .context("STABLEPIPE_MASTER_KEY")
     }
 
     fn parse(

@@ -65,6 +65,7 @@ pub struct ScyllaStore {
 struct Statements {
     insert: PreparedStatement,
     select: PreparedStatement,
+    delete: PreparedStatement,
 }
 
 impl ScyllaStore {
@@ -80,13 +81,22 @@ impl ScyllaStore {
             let select = format!(
                 "SELECT number, writetime(body), body FROM {name} WHERE owner = ? AND bucket = ? AND number >= ? AND number < ?"
             );
+            // Its timestamp, in microseconds, is above every version.
+            let delete = format!("DELETE FROM {name} WHERE owner = ? AND bucket = ? AND number >= ? AND number < ?");
             let prepare = async |text: String| {
                 let mut statement =
                     session.prepare(text).await.map_err(Fault::retry(format!("preparing for {name}")))?;
                 statement.set_is_idempotent(true);
                 Ok::<_, Fault>(statement)
             };
-            statements.insert(table, Statements { insert: prepare(insert).await?, select: prepare(select).await? });
+            statements.insert(
+                table,
+                Statements {
+                    insert: prepare(insert).await?,
+                    select: prepare(select).await?,
+                    delete: prepare(delete).await?,
+                },
+            );
         }
         Ok(Self { session, statements })
     }
@@ -131,6 +141,16 @@ impl Store for ScyllaStore {
             }
         }
         Ok(found)
+    }
+
+    async fn delete(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<(), Fault> {
+        for bucket in bucket(table, numbers.start)..=bucket(table, numbers.end - 1) {
+            let deleted = self
+                .session
+                .execute_unpaged(&self.statements[&table].delete, (owner, bucket, numbers.start, numbers.end));
+            deleted.await.map_err(Fault::retry("deleting from ScyllaDB"))?;
+        }
+        Ok(())
     }
 }
 

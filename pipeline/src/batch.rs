@@ -40,7 +40,10 @@ pub enum Keep {
     Closed,
     /// Closed, and no checkpoint has it as open.
     Passed,
+    /// Deleted while it was open.
     Deleted,
+    /// Deleted, whether it was open or closed.
+    Dropped,
 }
 
 impl Keep {
@@ -82,6 +85,10 @@ impl Batch {
 
     pub fn delete<R: Row>(&mut self, id: &R::Id) {
         self.push(Partition::new(R::TOPIC, self.shard), Some(Keep::Deleted), |out| R::write_key(id, out), |_| {});
+    }
+
+    pub fn drop_closed<R: Row>(&mut self, id: &R::Id) {
+        self.push(Partition::new(R::TOPIC, self.shard), Some(Keep::Dropped), |out| R::write_key(id, out), |_| {});
     }
 
     /// Sets or deletes an open row whose topic its type does not fix.

@@ -14,6 +14,13 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub fn lost_input(partition: impl Display, offset: i64) -> Self {
+        Self::Halt(format!(
+            "{partition} no longer holds offset {offset}: records were lost to retention or deletion before they were \
+             read. Stop every process, and run `stablepipe recover`"
+        ))
+    }
+
     /// For `map_err`: names what was being done.
     pub fn retry<E: Display>(doing: impl Display) -> impl FnOnce(E) -> Self {
         move |error| Self::Retry(format!("{doing}: {error}"))

@@ -72,8 +72,12 @@ impl Follower {
 
     /// Whether this is the child of the last block.
     pub fn links(&self, header: &BlockHeader) -> bool {
+        // After a deep rollback, the last block may be one that was thinned out.
         header.number >= self.cursor.next
-            && self.held(..).next_back().is_none_or(|last| last.header.hash == header.parent_hash)
+            && self
+                .held(self.cursor.finalized.unwrap_or(i64::MIN)..)
+                .next_back()
+                .is_none_or(|last| last.header.hash == header.parent_hash)
     }
 
     pub fn hash_at(&self, number: i64) -> Option<&str> {
@@ -122,19 +126,24 @@ impl Follower {
     /// Takes back the blocks above `kept`. Only an operator's decision may take back a final one.
     pub fn roll_back(&mut self, kept: i64, out: &mut Batch) {
         if kept + 1 < self.cursor.next {
-            self.send(out);
-            self.forget(self.blocks.range(kept + 1..).map(|(number, _)| *number).collect(), out);
-            self.unsent.rollback_to = Some(kept);
-            self.unsent.overrules_final = self.cursor.finalized > Some(kept);
-            let ChainCursor { safe, finalized, swept, .. } = self.cursor;
-            let lower = |number: Option<i64>| number.map(|number| number.min(kept));
-            self.cursor = ChainCursor {
-                next: kept + 1,
-                safe: safe.filter(|safe| *safe <= kept),
-                finalized: lower(finalized),
-                swept: lower(swept),
-            };
+            self.rewind(kept, out);
         }
+    }
+
+    /// Publishes a rollback, even if no block lies above `kept`.
+    pub fn rewind(&mut self, kept: i64, out: &mut Batch) {
+        self.send(out);
+        self.forget(self.blocks.range(kept + 1..).map(|(number, _)| *number).collect(), out);
+        self.unsent.rollback_to = Some(kept);
+        self.unsent.overrules_final = self.cursor.finalized > Some(kept);
+        let ChainCursor { safe, finalized, swept, .. } = self.cursor;
+        let lower = |number: Option<i64>| number.map(|number| number.min(kept));
+        self.cursor = ChainCursor {
+            next: kept + 1,
+            safe: safe.filter(|safe| *safe <= kept),
+            finalized: lower(finalized),
+            swept: lower(swept),
+        };
     }
 
     /// Publishes the marks that have moved up to a block that we published, by hash.

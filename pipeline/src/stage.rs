@@ -44,6 +44,17 @@ pub trait Stage {
 
     /// After a full flush: gives the checkpoint the open rows that were flushed as [`crate::Keep::Passing`].
     fn save(&mut self, _out: &mut Batch) {}
+
+    fn gauges(&self) -> Vec<Reading> {
+        Vec::new()
+    }
+}
+
+/// The present value of a metric.
+pub struct Reading {
+    pub name: &'static str,
+    pub labels: Vec<(&'static str, String)>,
+    pub value: i64,
 }
 
 pub struct Context<'a> {

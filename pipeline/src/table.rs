@@ -55,7 +55,7 @@ impl<R: Row> Table<R> {
         self.slots.get(id).map(|slot| &slot.row)
     }
 
-    pub fn held_rows(&self) -> impl Iterator<Item = &R> {
+    pub fn held_rows(&self) -> impl ExactSizeIterator<Item = &R> {
         self.slots.values().map(|slot| &slot.row)
     }
 
@@ -121,6 +121,12 @@ impl<R: Row> Table<R> {
     pub fn put_announced(&mut self, row: R) {
         let id = self.place(row);
         self.edit_announced(&id);
+    }
+
+    /// For a closed row. Until the batch is sent, `fetch` may still find it.
+    pub fn remove(&mut self, id: &R::Id, out: &mut Batch) {
+        self.slots.remove(id);
+        out.drop_closed::<R>(id);
     }
 
     fn place(&mut self, row: R) -> R::Id {

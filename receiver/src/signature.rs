@@ -47,7 +47,8 @@ pub fn verify(secret: &str, header: &str, body: &[u8], now_seconds: i64) -> bool
     let Some(seconds) = values("t=").next().and_then(|text| text.parse::<i64>().ok()) else { return false };
     let expected = stableops_mac(secret, seconds, body);
     let mut signatures = values("v1=").filter_map(|hex| const_hex::decode(hex).ok());
-    seconds.abs_diff(now_seconds) <= TOLERANCE_SECONDS
+    !secret.is_empty()
+        && seconds.abs_diff(now_seconds) <= TOLERANCE_SECONDS
         && signatures.any(|signature| expected.clone().verify_slice(&signature).is_ok())
 }
 

@@ -73,6 +73,10 @@ fn a_forged_or_stale_event_leaves_no_trace() {
     for (secret, age) in [("whsec_b3RoZXI=", 0), (SECRET, 400), (SECRET, -400)] {
         assert!(matches!(post(&inbox, secret, age, 4, "finalized"), Err(Error::Unsigned)));
     }
+    assert!(matches!(
+        post(&Inbox::open(":memory:", String::new()).unwrap(), "", 0, 4, "finalized"),
+        Err(Error::Unsigned)
+    ));
     assert!(inbox.unshipped().unwrap().is_empty());
     assert_eq!(post(&inbox, SECRET, 0, 4, "finalized").unwrap(), Receipt::Recorded);
 }

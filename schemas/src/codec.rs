@@ -214,6 +214,7 @@ schemas! {
         32 DeathNotice => None,
         33 Claims => None,
         34 ChainHalt => None,
+        35 Rest => None,
     }
     parts {
         AcceptedAsset Attempt BlockHeader BlockPoint CancelOrder Checkout CreateOrder DeliveryReport EndpointSecret EvmLog

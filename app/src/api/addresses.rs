@@ -36,6 +36,7 @@ pub struct AddressView {
 }
 
 fn view(ManagedAddress { id, chain, address, label, mode, status, created_at, .. }: ManagedAddress) -> AddressView {
+    let status = if status == AddressStatus::Resting { AddressStatus::Disabled } else { status };
     AddressView { id, chain: chain.into(), address, label, mode, status, created_at: Text(created_at) }
 }
 
@@ -140,6 +141,7 @@ pub async fn list(
     Query(filter): Query<AddressFilter>,
 ) -> Found<Page<AddressView>> {
     let mut statuses = one_or_all(filter.status, AddressStatus::ALL);
+    statuses.extend((filter.status == Some(AddressStatus::Disabled)).then_some(AddressStatus::Resting));
     statuses.retain(|status| *status != AddressStatus::Deleted);
     let action = Action::ListAddresses {
         chain: filter.chain.map(Into::into),
@@ -167,7 +169,7 @@ pub async fn update(
     Body(patch): Body<AddressPatch>,
 ) -> Found<AddressView> {
     check_text("label", patch.label.as_ref().and_then(Option::as_deref))?;
-    if matches!(patch.status, Some(AddressStatus::Allocated | AddressStatus::Deleted)) {
+    if matches!(patch.status, Some(AddressStatus::Allocated | AddressStatus::Deleted | AddressStatus::Resting)) {
         return Err(ApiError::invalid("status", "it must be available, reserved or disabled"));
     }
     reply(view(api.ask(&tenant, Action::UpdateAddress(id, patch)).await?))

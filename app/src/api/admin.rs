@@ -7,7 +7,7 @@ use stablepipe_schemas::{ApiKey, Env, KeyId, Org, Refusal, Tenant, Timestamp, js
 
 use super::{
     Api, ApiError, Body, State,
-    auth::{Admin, digest},
+    auth::{Admin, Merchant, digest},
     extract::{Id, Query, check_length},
     page::{Page, Paging},
     reply::{Created, Found, reply},
@@ -61,6 +61,12 @@ pub struct NewKey {
     read_only: Option<bool>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct Rights {
+    name: Option<String>,
+    read_only: Option<bool>,
+}
+
 #[derive(JsonSchema, Serialize)]
 #[schemars(rename = "Key")]
 pub struct KeyView {
@@ -96,7 +102,21 @@ pub async fn create_key(
     Body(NewKey { org, env, name, read_only }): Body<NewKey>,
 ) -> Created<KeyView> {
     check_length("name", name.as_deref(), 255)?;
-    let (org, read_only) = (ensure_org(&api, &org).await?.org, read_only.unwrap_or_default());
+    create_own_key(
+        api.clone(),
+        Merchant(Tenant { org: ensure_org(&api, &org).await?.org, env }),
+        Body(Rights { name, read_only }),
+    )
+    .await
+}
+
+pub async fn create_own_key(
+    api: State,
+    Merchant(Tenant { org, env }): Merchant,
+    Body(rights): Body<Rights>,
+) -> Created<KeyView> {
+    let (name, read_only) = (rights.name, rights.read_only.unwrap_or_default());
+    check_length("name", name.as_deref(), 255)?;
     let key = format!("sk_{env}_{}", const_hex::encode(rand::random::<[u8; 24]>()));
     let row = ApiKey {
         id: KeyId(rand::random()),
@@ -119,16 +139,32 @@ pub struct KeyFilter {
 }
 
 pub async fn list_keys(api: State, _: Admin, paging: Paging, Query(filter): Query<KeyFilter>) -> Found<Page<KeyView>> {
+    list(&api, paging, |key| filter.org.as_ref().is_none_or(|org| key.org == org)).await
+}
+
+pub async fn list_own_keys(api: State, Merchant(tenant): Merchant, paging: Paging) -> Found<Page<KeyView>> {
+    list(&api, paging, |key| key.tenant() == tenant).await
+}
+
+async fn list(api: &Api, paging: Paging, is_shown: impl Fn(&ApiKey) -> bool) -> Found<Page<KeyView>> {
     api.refresh_directory().await?;
     let mut keys = api.directory.keys();
-    keys.retain(|key| filter.org.as_ref().is_none_or(|org| key.org == org));
+    keys.retain(|key| is_shown(key));
     keys.sort_by_key(|key| (key.created_at, key.id));
     reply(paging.cut(keys.iter().rev().map(|key| view(key))))
 }
 
 pub async fn revoke_key(api: State, _: Admin, Id(id): Id) -> Found<KeyView> {
+    revoke(&api, |key| id.parse() == Ok(key.id)).await
+}
+
+pub async fn revoke_own_key(api: State, Merchant(tenant): Merchant, Id(id): Id) -> Found<KeyView> {
+    revoke(&api, |key| id.parse() == Ok(key.id) && key.tenant() == tenant).await
+}
+
+async fn revoke(api: &Api, is_meant: impl Fn(&ApiKey) -> bool) -> Found<KeyView> {
     api.refresh_directory().await?;
-    let key = api.directory.keys().into_iter().find(|key| id.parse() == Ok(key.id)).ok_or(Refusal::not_found("key"))?;
+    let key = api.directory.keys().into_iter().find(|key| is_meant(key)).ok_or(Refusal::not_found("key"))?;
     let revoked = ApiKey { revoked_at: key.revoked_at.or(Some(wall_clock())), ..(*key).clone() };
     let answer = view(&revoked);
     api.put_in_directory(revoked).await?;

@@ -7,16 +7,21 @@ use axum::{
     http::{StatusCode, header::AUTHORIZATION, request::Parts},
 };
 use sha2::{Digest, Sha256};
-use stablepipe_schemas::Tenant;
+use stablepipe_schemas::{ApiKey, Tenant};
 use subtle::ConstantTimeEq;
 
 use super::{Api, ApiError};
 
 pub struct Merchant(pub Tenant);
 
+/// The key itself.
+pub struct Caller(pub Arc<ApiKey>);
+
 pub struct Admin;
 
 impl aide::OperationInput for Merchant {}
+
+impl aide::OperationInput for Caller {}
 
 impl aide::OperationInput for Admin {}
 
@@ -26,6 +31,14 @@ pub fn digest(key: &str) -> String {
 }
 
 impl FromRequestParts<Arc<Api>> for Merchant {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
+        Ok(Self(Caller::from_request_parts(parts, api).await?.0.tenant()))
+    }
+}
+
+impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
@@ -41,7 +54,7 @@ impl FromRequestParts<Arc<Api>> for Merchant {
             Some(key) if key.read_only && !parts.method.is_safe() && parts.uri.path() != super::CHECK_ROUTE => {
                 Err(ApiError::new(StatusCode::FORBIDDEN, "read_only", "Authorization: this key may only read"))
             }
-            Some(key) => Ok(Self(key.tenant())),
+            Some(key) => Ok(Self(key)),
         }
     }
 }

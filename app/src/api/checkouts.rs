@@ -10,6 +10,7 @@ use super::{
     auth::Merchant,
     extract::{Id, IdempotencyKey},
     orders::NewOrder,
+    public::checkout::client_secret,
     reply::{Created, Found, reply},
 };
 
@@ -47,7 +48,7 @@ fn view(order: &Order) -> SessionView<'_> {
 }
 
 pub fn created(api: &Api, order: &Order) -> Created<SessionView<'static>> {
-    reply(SessionView { client_secret: Some(api.master_key.derive(&order.id.0)), ..view(order) })
+    reply(SessionView { client_secret: Some(client_secret(api, order)), ..view(order) })
 }
 
 pub async fn create(

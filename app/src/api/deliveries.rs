@@ -117,6 +117,9 @@ pub async fn read(api: &Api, endpoint: &Endpoint, slot: Slot) -> Result<Option<P
         Stream::Replays => endpoint.replays,
     };
     let (ledger, started) = (Ledger::new(api.store.clone(), endpoint), Instant::now());
+    if slot.number < ledger.first_kept(slot.stream).await? {
+        return Ok(None);
+    }
     loop {
         match ledger.read(slot.stream, &[slot.number]).await?.pop() {
             None if slot.number < count => wait_for_projector(started).await?,
@@ -143,7 +146,7 @@ pub async fn feed(api: State, Merchant(tenant): Merchant, Query(Cursor { after }
     let Some(first) = after.filter(|after| *after <= count as u64).map(|after| after as i64) else {
         return reply(Feed { items: Vec::new(), next: count });
     };
-    let started = Instant::now();
+    let (first, started) = (first.max(History::first_kept(&*api.store, &tenant).await?), Instant::now());
     loop {
         let events = History::events(&*api.store, &tenant, first..first + FEED_ITEMS).await?;
         let unbroken = events.iter().zip(first..).take_while(|(event, sequence)| event.sequence == *sequence);

@@ -1,4 +1,4 @@
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use axum::{
     Json,
@@ -15,15 +15,25 @@ pub struct ApiError {
     status: StatusCode,
     code: &'static str,
     message: String,
+    retry_after: Option<Duration>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into() }
+        let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some(Duration::ZERO);
+        Self { status, code, message: message.into(), retry_after }
+    }
+
+    pub fn too_many(message: &str, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_requests", message) }
     }
 
     pub fn invalid(field: impl Display, problem: impl Display) -> Self {
         Refusal::invalid(&field.to_string(), problem).into()
+    }
+
+    pub fn for_operator(fault: Fault) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", fault.to_string())
     }
 
     /// Unlike other faults, the caller is told of it, as the cure may be theirs: another range, or a later try.
@@ -79,10 +89,10 @@ impl aide::OperationOutput for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, code, message } = self;
+        let Self { status, code, message, retry_after } = self;
         let body =
             ErrorBody { status: status.as_u16(), error: status.canonical_reason().unwrap_or_default(), code, message };
-        let retry_after = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        let retry_after = retry_after.map(|wait| [(RETRY_AFTER, wait.as_secs() + 1)]);
         (status, retry_after, Json(body)).into_response()
     }
 }

@@ -38,6 +38,7 @@ pub struct Explanation<'a> {
 struct ExplainedTransfer {
     #[serde(flatten)]
     event: ChainEvent,
+    amount_decimal: Amount,
     exception_id: Option<ExceptionId>,
     explanation: String,
 }
@@ -125,6 +126,7 @@ async fn explain_transfer(
     let explanation =
         format!("{amount} {asset} went to {address} on {chain} in block {block_number}. {meaning} {certainty}");
     Ok(ExplainedTransfer {
+        amount_decimal: transfer.amount,
         event: heads.view(&transfer),
         exception_id: exception.map(|exception| exception.id),
         explanation,

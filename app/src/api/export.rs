@@ -21,6 +21,7 @@ use super::{
     auth::Merchant,
     exceptions::ExceptionFilter,
     extract::{Query, parse_time},
+    reply::documented_as,
     wait_for_projector,
 };
 
@@ -254,14 +255,6 @@ impl OperationOutput for Export {
     type Inner = String;
 
     fn inferred_responses(_: &mut GenContext, _: &mut openapi::Operation) -> Vec<(Option<u16>, openapi::Response)> {
-        let content = CONTENT_TYPES.iter().map(|kind| (kind.to_string(), Default::default())).collect();
-        vec![(
-            Some(200),
-            openapi::Response {
-                description: "A line per transfer, then the totals.".into(),
-                content,
-                ..Default::default()
-            },
-        )]
+        documented_as("A line per transfer, then the totals.", &CONTENT_TYPES)
     }
 }

@@ -143,7 +143,7 @@ impl OperationInput for Id {
         struct Named {
             id: String,
         }
-        document::<Named>(ParamLocation::Path, context, operation);
+        document_path::<Named>(context, operation);
     }
 }
 
@@ -158,6 +158,10 @@ impl OperationInput for IdempotencyKey {
         }
         document::<Named>(ParamLocation::Header, context, operation);
     }
+}
+
+pub fn document_path<T: JsonSchema>(context: &mut GenContext, operation: &mut Operation) {
+    document::<T>(ParamLocation::Path, context, operation);
 }
 
 fn document<T: JsonSchema>(location: ParamLocation, context: &mut GenContext, operation: &mut Operation) {

@@ -21,6 +21,8 @@ use super::{
 pub struct LinkView {
     id: LinkId,
     slug: String,
+    /// Of its public page.
+    path: String,
     status: LinkStatus,
     checkout_count: i64,
     amount: Amount,
@@ -42,6 +44,7 @@ fn view(link: PaymentLink) -> LinkView {
     let PaymentLink { expires_in_minutes, payer_fields, checkout, created_at, updated_at, .. } = link;
     let (created_at, updated_at) = (Text(created_at), Text(updated_at));
     LinkView {
+        path: format!("/l/{}/{}/{id}", link.org, link.env),
         id,
         slug,
         status,
@@ -82,7 +85,7 @@ pub async fn list(api: State, Merchant(tenant): Merchant, paging: Paging) -> Fou
 
 #[derive(Deserialize, JsonSchema)]
 pub struct NewLinkCheckout {
-    payer: Option<Payer>,
+    pub payer: Option<Payer>,
 }
 
 pub async fn open(
@@ -92,7 +95,14 @@ pub async fn open(
     key: IdempotencyKey,
     Body(new): Body<NewLinkCheckout>,
 ) -> Created<SessionView<'static>> {
-    created(&api, &api.ask(&tenant, Action::OpenLink { id, idempotency_key: key.required()?, payer: new.payer }).await?)
+    created(
+        &api,
+        &api.ask(
+            &tenant,
+            Action::OpenLink { id, idempotency_key: key.required()?, payer: new.payer, is_public: false },
+        )
+        .await?,
+    )
 }
 
 #[derive(JsonSchema, Serialize)]

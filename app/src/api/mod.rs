@@ -16,8 +16,11 @@ mod extract;
 mod halts;
 pub mod health;
 mod links;
+mod maintenance;
 mod orders;
+mod overview;
 mod page;
+pub mod public;
 mod refunds;
 pub mod registry;
 mod replays;
@@ -36,11 +39,11 @@ pub use error::ApiError;
 pub use extract::Body;
 pub use routes::routes;
 use serde::de::DeserializeOwned;
-use stablepipe_connectors::{MasterKey, webhook::Guard};
+use stablepipe_connectors::{MasterKey, local::LocalDisk, webhook::Guard};
 use stablepipe_pipeline::{
     Fault,
     chains::{self, Chain},
-    ports::{Node, Store},
+    ports::{Log, Node, Store},
     runtime::{self, Client, Directory, Entry, Listed, Nodes, Shelf},
 };
 use stablepipe_schemas::{Action, ChainProgress, Counters, Endpoint, Name, Refusal, Tenant};
@@ -53,11 +56,17 @@ const PROJECTOR_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Api {
     pub client: Client,
+    pub log: Arc<dyn Log>,
+    /// Set when embedded.
+    pub disk: Option<LocalDisk>,
     pub store: Arc<dyn Store>,
     pub directory: Arc<Directory>,
     pub chains: Vec<Chain>,
     pub nodes: BTreeMap<Name, Nodes>,
     pub guard: Guard,
+    pub limits: public::Limits,
+    /// Its chains are the sandbox's.
+    pub is_simulated: bool,
     pub rotation_overlap: Duration,
     pub admin_token: String,
     pub master_key: MasterKey,

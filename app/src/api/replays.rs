@@ -177,25 +177,27 @@ async fn revive(
     if dead.is_empty() {
         return Ok(true);
     }
-    let replays = ledger.replays(&(0..endpoint.replays).collect::<Vec<_>>()).await?;
-    let mut after = replays.len() as i64;
+    let first = ledger.first_kept(Stream::Replays).await?;
+    let replays = ledger.replays(&(first..endpoint.replays).collect::<Vec<_>>()).await?;
+    let mut after = first + replays.len() as i64;
     let id = |slot| DeliveryId::new(endpoint.id, slot);
     let pings = replays.values().filter(|it| it.subject.sequence.is_none()).map(|it| id(Stream::Replays.at(it.number)));
     let passed: HashSet<_> = replays.values().filter_map(|replay| replay.subject.original_id).chain(pings).collect();
     dead.retain(|slot| !passed.contains(&id(*slot)));
     let room = limit - answer.items.len();
     answer.has_more |= dead.len() > room;
-    dead.truncate(room);
 
     let mut subjects = Vec::new();
-    for slots in
-        dead.chunk_by(|left, right| left.stream == right.stream).flat_map(|run| run.chunks(REPLAYS_PER_REQUEST))
+    for slots in dead
+        .chunk_by(|left, right| left.stream == right.stream)
+        .flat_map(|run| run[..run.len().min(MOST_REPLAYS)].chunks(REPLAYS_PER_REQUEST))
     {
         let parcels = ledger.read(slots[0].stream, &slots.iter().map(|slot| slot.number).collect::<Vec<_>>()).await?;
         subjects.extend(parcels.iter().map(|parcel| parcel.again(endpoint)));
     }
     // An order's events must go in their own order, whichever stream they died in.
     subjects.sort_by_key(|subject| subject.sequence);
+    subjects.truncate(room);
     for subjects in subjects.chunks(REPLAYS_PER_REQUEST) {
         let Some(pairs) = queue(api, endpoint, subjects, Some(after)).await? else { return Ok(false) };
         after += pairs.len() as i64;

@@ -38,3 +38,9 @@ impl<T: JsonSchema, const STATUS: u16> OperationOutput for Reply<T, STATUS> {
         Json::<T>::operation_response(context, operation).map(|response| (Some(STATUS), response)).into_iter().collect()
     }
 }
+
+/// For an answer that is not JSON.
+pub fn documented_as(description: &str, content_types: &[&str]) -> Vec<(Option<u16>, openapi::Response)> {
+    let content = content_types.iter().map(|kind| (kind.to_string(), Default::default())).collect();
+    vec![(Some(200), openapi::Response { description: description.into(), content, ..Default::default() })]
+}

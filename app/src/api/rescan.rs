@@ -67,6 +67,7 @@ async fn read_again(api: &Api, tenant: &Tenant, chain: &Chain, node: &dyn Node, 
         .await
         .map_err(&blame)?
         .ok_or_else(|| unsure("lacks the last block"))?;
+    let witness = api.nodes[&chain.name].witness(node, span.last).await.map_err(&blame)?;
     let (mut blocks, mut held, mut found) = (node.blocks(span), None::<Block>, 0);
     loop {
         let next = blocks.try_next().await.map_err(&blame)?;
@@ -75,10 +76,20 @@ async fn read_again(api: &Api, tenant: &Tenant, chain: &Chain, node: &dyn Node, 
             None if after.number == span.last => &after.hash,
             None => &after.parent_hash,
         };
-        if let Some(Block { header, contents }) = held {
-            if header.hash != *voucher {
+        if held.is_none() && next.is_none() && after.number == span.last {
+            return Err(unsure("lists none of these blocks"));
+        }
+        if let Some(block) = held {
+            if block.header.hash != *voucher {
                 return Err(unsure("gave blocks that do not link up"));
             }
+            if let Some(witness) = witness.filter(|_| !block.contents.is_empty()) {
+                let theirs = witness.blocks(Span::of(block.header.number, block.header.number)).try_next().await;
+                if theirs.map_err(&blame)?.is_none_or(|theirs| theirs.gist() != block.gist()) {
+                    return Err(unsure("and the second opinion disagree"));
+                }
+            }
+            let Block { header, contents } = block;
             // In order, as of two transfers that fit one order the earlier pays.
             found += submit(api, tenant, chain, &header, movements(chain, &header, &contents, |_| true)).await?;
         }

@@ -25,6 +25,7 @@ pub fn routes(api: Option<Arc<Api>>) -> Router {
         let routes = table().finish_api_with(&mut document, describe).with_state(api);
         let document = Bytes::from(serde_json::to_vec_pretty(&document).expect("the document has only string keys"));
         routes
+            .merge(crate::pages::routes())
             .route("/openapi.json", axum::routing::get(async move || ([(CONTENT_TYPE, "application/json")], document)))
     });
     let wrong_method =
@@ -47,6 +48,16 @@ fn table() -> ApiRouter<Arc<Api>> {
         ("/admin/v1/keys/{id}/revoke", post_with(admin::revoke_key, does("Revoke a key"))),
         ("/admin/v1/chains", get_with(halts::list, does("List chains, with their heads and halts"))),
         ("/admin/v1/chains/{id}/resume", post_with(halts::resume, does("Accept a reorg below the final mark, and read on"))),
+        ("/admin/v1/audit", post_with(maintenance::audit, does("Recompute that no payment or event is false, lost or doubled"))),
+        ("/admin/v1/backup", get_with(maintenance::backup, does("Download a backup of an embedded installation"))),
+        ("/admin/v1/reseal", post_with(maintenance::reseal, does("Seal every secret again with the first master key"))),
+        ("/public/v1/checkouts/{id}", get_with(public::checkout::get, does("Read a checkout session by its X-Client-Secret"))),
+        ("/public/v1/links/{org}/{env}/{id}", get_with(public::link::get, does("Read a payment link as a payer"))),
+        ("/public/v1/links/{org}/{env}/{id}/checkouts", post_with(public::link::open, does("Open a checkout session as a payer"))),
+        ("/v1/account", get_with(overview::account, does("Read whose key this is, and how its chains are doing"))),
+        ("/v1/overview", get_with(overview::overview, does("Read the last days in figures"))),
+        ("/v1/keys", post_with(admin::create_own_key, does("Create a key of this org and environment")).get_with(admin::list_own_keys, does("List its keys"))),
+        ("/v1/keys/{id}/revoke", post_with(admin::revoke_own_key, does("Revoke one of them"))),
         ("/v1/payment-orders", post_with(orders::create, does("Create an order")).get_with(orders::list, does("List orders"))),
         ("/v1/payment-orders/{id}", get_with(orders::get, does("Read an order and its timeline"))),
         ("/v1/payment-orders/{id}/cancel", post_with(orders::cancel, does("Cancel an unpaid order"))),

@@ -17,7 +17,7 @@ pub struct Connection {
     /// An API key, which fixes the org and the environment.
     #[arg(long, env = "STABLEPIPE_KEY", hide_env_values = true, global = true)]
     pub key: Option<String>,
-    /// Needed for orgs, keys and chains.
+    /// Needed for orgs, keys, chains, audit and backup.
     #[arg(long, env = "STABLEPIPE_ADMIN_TOKEN", hide_env_values = true, global = true)]
     pub admin_token: Option<String>,
     /// Print JSON, for scripts.
@@ -102,6 +102,16 @@ pub enum Operation {
         #[command(flatten)]
         connection: Connection,
     },
+    /// Recompute from the topics and the ledger that nothing is false, lost or doubled. Exits with 1 if something is.
+    Audit(Connection),
+    /// Save a running embedded installation to a file. Keep the master key too: it is not in there.
+    Backup {
+        file: PathBuf,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Exit with 0 only if the server is ready.
+    Health(Connection),
     /// Compare the books with the chain's balances. Exits with 1 if they differ.
     Check {
         chain: String,
@@ -146,6 +156,8 @@ pub enum Keys {
     },
     /// Revoke a key.
     Revoke { id: String },
+    /// Seal every stored secret again with the first master key, so that the others can go.
+    Reseal,
 }
 
 #[derive(Subcommand)]

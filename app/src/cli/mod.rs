@@ -3,6 +3,7 @@
 mod address_file;
 mod batches;
 mod grammar;
+mod installation;
 mod listen;
 mod print;
 mod webhooks;
@@ -50,6 +51,11 @@ impl Operation {
             Self::Check { chain, from_block, opening, connection } => {
                 batches::check(&connection, &chain, from_block, &opening).await
             }
+            Self::Audit(connection) => installation::audit(&connection).await,
+            Self::Backup { file, connection } => installation::backup(&connection, &file).await,
+            Self::Health(connection) => connection
+                .output()
+                .answer(&Remote::new(&connection.url)?.json(Method::GET, "/readyz", "", &json!({})).await?, ""),
             Self::Export { from, to, format, connection } => {
                 let query =
                     json!({ "from": from, "to": to, "format": format.or(connection.json.then(|| "jsonl".into())) });
@@ -105,15 +111,16 @@ impl Connection {
         self.key.as_deref().context("--key: give an API key, or set STABLEPIPE_KEY")
     }
 
+    fn admin_token(&self) -> anyhow::Result<&str> {
+        self.admin_token.as_deref().context("--admin-token: give it, or set STABLEPIPE_ADMIN_TOKEN")
+    }
+
     fn output(&self) -> Output {
         Output { as_json: self.json }
     }
 
     async fn send(&self, call: &Call) -> anyhow::Result<Value> {
-        let token = match call.path.starts_with("/admin/") {
-            true => self.admin_token.as_deref().context("--admin-token: give it, or set STABLEPIPE_ADMIN_TOKEN")?,
-            false => self.key()?,
-        };
+        let token = if call.path.starts_with("/admin/") { self.admin_token()? } else { self.key()? };
         Remote::new(&self.url)?.json(call.method.clone(), &call.path, token, &call.fields).await
     }
 
@@ -143,6 +150,7 @@ impl Keys {
                 paging,
                 "id org env name read_only created_at revoked_at",
             ),
+            Self::Reseal => Call::post("/admin/v1/reseal", json!({})),
             Self::Revoke { id } => Call::on(Method::POST, "/admin/v1/keys/{id}/revoke", &id, json!({})),
         }
     }

@@ -6,6 +6,7 @@ mod nodes;
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
+    num::NonZeroU32,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -33,6 +34,9 @@ pub struct Config {
     pub timing: Timing,
     pub auto: Auto,
     pub webhooks: Webhooks,
+    pub web: Web,
+    /// Set by the sandbox alone.
+    pub is_simulated: bool,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +52,21 @@ struct File {
     orders: Orders,
     #[serde(default)]
     webhooks: Webhooks,
+    #[serde(default)]
+    web: Web,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Web {
+    pub trusted_proxies: Vec<IpNet>,
+    pub link_checkouts_per_minute: NonZeroU32,
+}
+
+impl Default for Web {
+    fn default() -> Self {
+        Self { trusted_proxies: Vec::new(), link_checkouts_per_minute: NonZeroU32::new(60).expect("it is not zero") }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -69,6 +88,7 @@ pub struct Webhooks {
     pub timeout: Span,
     pub disable_after: Span,
     pub rotation_overlap: Span,
+    pub retention: Span,
     pub max_in_flight: usize,
 }
 
@@ -89,6 +109,7 @@ impl Default for Webhooks {
             timeout: Span(Duration::from_secs(15)),
             disable_after: Span(Duration::from_hours(5 * 24)),
             rotation_overlap: Span(Duration::from_hours(24)),
+            retention: Span(Duration::from_hours(90 * 24)),
             max_in_flight: 32,
         }
     }
@@ -166,6 +187,8 @@ impl Config {
                 paid_quarantine: or(orders.paid_quarantine, usual.paid_quarantine),
             },
             webhooks: file.webhooks,
+            web: file.web,
+            is_simulated: false,
         })
     }
 }

@@ -19,7 +19,7 @@ use super::{
     ORG,
     chain::{FINAL_DEPTH, SimulatedChain},
 };
-use crate::api::{Api, ApiError, Body};
+use crate::api::{Api, ApiError, Body, public::checkout::Session};
 use crate::remote::Remote;
 
 const ROUTE: &str = "/sandbox/control";
@@ -153,10 +153,42 @@ impl World {
 
 pub fn routes(api: Arc<Api>, chains: Vec<Arc<SimulatedChain>>) -> Router {
     let world = Arc::new(World { api, chains, last_paid: AtomicUsize::new(0) });
+    let simulated = world.clone();
+    let simulate = async move |Session(order), Body(Simulation { action, chain }): Body<Simulation>| {
+        let pay =
+            |amount| Control::Pay { order: Some(order.id.to_string()), amount, chain, to: None, at: At::default() };
+        let control = match action {
+            Button::Pay => pay(None),
+            Button::Underpay => pay(Some(
+                order.amount.saturating_sub(Amount::CENT.times(order.amount.steps_below(Amount::CENT) / 10 + 1)),
+            )),
+            Button::Reorg => Control::reorg(false),
+        };
+        control.carry_out(&simulated).await.map(|message| Json(json!({ "message": message })))
+    };
+    let api = world.api.clone();
     let control = async move |Body(control): Body<Control>| {
         control.carry_out(&world).await.map(|message| Json(json!({ "message": message })))
     };
-    Router::new().route(ROUTE, post(control))
+    Router::new()
+        .route(ROUTE, post(control))
+        .route("/public/v1/checkouts/{id}/simulate", post(simulate))
+        .with_state(api)
+}
+
+/// A button on the checkout page.
+#[derive(Deserialize)]
+struct Simulation {
+    action: Button,
+    chain: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Button {
+    Pay,
+    Underpay,
+    Reorg,
 }
 
 async fn newest_order(api: &Api, tenant: &Tenant) -> Result<Order, ApiError> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
+use serde_json::json;
 use stablepipe_schemas::{EventType, Status};
 
 use super::{CHAIN, Control, Sandbox, chain::FINAL_DEPTH, shop::Shop};
@@ -75,8 +76,13 @@ impl<'a> Story<'a> {
     }
 }
 
-pub fn print_next_steps(remote: &Remote, key: &str, admin_token: &str) {
-    let url = &remote.url;
+pub async fn print_next_steps(sandbox: &Sandbox, key: &str) -> anyhow::Result<()> {
+    let (url, admin_token) = (&sandbox.remote.url, &sandbox.api.admin_token);
+    let mut order = Sandbox::new_order(&format!("demo-{:08x}", rand::random::<u32>()), "19.00");
+    let pairs = sandbox.chains.iter().map(|it| json!({ "chain": it.chain.name, "asset": it.token().name }));
+    (order["accepted_assets"], order["title"]) = (pairs.collect(), "A demonstration order".into());
+    let session = sandbox.remote.post("/v1/checkout-sessions", key, &order).await?;
+    let (id, secret) = (text(&session, "id")?, text(&session, "client_secret")?);
     let program = std::env::current_exe().map_or("stablepipe".into(), |path| path.display().to_string());
     let program = shlex::try_quote(&program).unwrap_or("stablepipe".into());
     let in_15_minutes = if cfg!(target_os = "macos") { "-v+15M" } else { "-d '+15 min'" };
@@ -89,6 +95,8 @@ Webhooks are printed here. Ctrl-C stops it.
 URL          {url}
 API key      {key}
 Admin token  {admin_token}
+Console      {url}/console#key={key}
+Checkout     {url}/c/{id}?client_secret={secret}
 
 Create an order:
   curl -s {url}/v1/payment-orders -H "Authorization: Bearer {key}" -H "Idempotency-Key: $(date +%s)$RANDOM" -H 'Content-Type: application/json' -d '{{"merchant_order_id": "order-'"$(date +%s)$RANDOM"'", "amount": "10.00", "accepted_assets": [{{"chain": "{CHAIN}", "asset": "USDC"}}], "expires_at": "'"$(date -u {in_15_minutes} +%Y-%m-%dT%H:%M:%SZ)"'"}}'
@@ -100,4 +108,5 @@ Skip time, so that unpaid orders expire:
   {program} sandbox skip 1h --url {url}
 "#
     );
+    Ok(())
 }

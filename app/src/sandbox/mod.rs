@@ -55,7 +55,7 @@ pub fn run(args: Args, tokio: &Handle) -> anyhow::Result<()> {
         let key = shop.set_up(&sandbox).await?;
         demo::run(&sandbox, &key, &shop).await?;
         if !args.once {
-            demo::print_next_steps(&sandbox.remote, &key, &sandbox.api.admin_token);
+            demo::print_next_steps(&sandbox, &key).await?;
             std::future::pending::<()>().await;
         }
         Ok(())

@@ -65,7 +65,7 @@ impl Sandbox {
             retry_schedule = {retry_schedule:?}
             "#
         ))?;
-        let config = Config { data_dir, ..config };
+        let config = Config { data_dir, is_simulated: true, ..config };
         let server = Server::start(&config, || Secrets::find(&config, |_| None), Role::value_variants(), tokio)?;
 
         let (mut chains, mut node_routes) = (Vec::new(), Router::new());

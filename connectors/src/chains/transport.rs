@@ -24,7 +24,9 @@ const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 /// A call fails rather than wait longer than this for a pause to end, so that another node can be asked.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-const TRIES: usize = 3;
+const TRIES: u32 = 4;
+const LAG_PAUSE: Duration = Duration::from_millis(40);
+const SOLANA_LAG_CODES: [i64; 4] = [-32004, -32014, -32016, -32020];
 
 pub struct Transport {
     pub label: String,
@@ -50,6 +52,8 @@ pub enum Kind {
     /// The node does not offer the method.
     Unsupported,
     Throttled,
+    /// It, or the node that a balancer chose, has not got that far.
+    Lagging,
     /// Nothing came back in time.
     Silent,
     /// The connection or a proxy failed.
@@ -151,6 +155,10 @@ impl Transport {
         loop {
             match self.try_once(url, method, request, &read).await {
                 Err((Kind::Throttled | Kind::Broken, _)) if tries < TRIES && !self.is_paused_for_long() => tries += 1,
+                Err((Kind::Lagging, _)) if tries < TRIES => {
+                    tokio::time::sleep(LAG_PAUSE * tries * tries).await;
+                    tries += 1;
+                }
                 Err((kind, problem)) => {
                     return Err(CallError { kind, fault: self.fault(format_args!("{method} failed: {problem}")) });
                 }
@@ -197,7 +205,7 @@ impl Transport {
         };
         let kind = classify(status, code, &problem.to_lowercase());
         if kind == Kind::Throttled {
-            self.pause(asked_pause);
+            self.pause(asked_pause.or_else(|| suspension(&problem)));
         }
         Err((kind, problem))
     }
@@ -243,15 +251,39 @@ fn start_of(body: &[u8]) -> String {
     String::from_utf8_lossy(&body[..body.len().min(8 * QUOTED_CHARS)]).into()
 }
 
+/// TronGrid names its pause in words.
+fn suspension(text: &str) -> Option<Duration> {
+    let digits = text.split_once("suspended for ")?.1.split(|symbol: char| !symbol.is_ascii_digit()).next()?;
+    digits.parse().ok().map(Duration::from_secs)
+}
+
 /// Codes differ between providers, and do not tell a limit on range from one on rate.
 fn classify(status: StatusCode, code: Option<i64>, text: &str) -> Kind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    let refusals =
-        ["unsupported", "not supported", "not available", "not allowed", "not enabled", "whitelist", "disabled"];
+    let refusals = [
+        "unsupported",
+        "not supported",
+        "not available",
+        "not allowed",
+        "not enabled",
+        "whitelist",
+        "disabled",
+        "unavailable",
+    ];
     if matches!(status.as_u16(), 402 | 429)
-        || says(&["rate limit", "too many requests", "capacity limit", "frequency limit"])
+        || says(&[
+            "rate limit",
+            "too many requests",
+            "capacity limit",
+            "frequency limit",
+            "lack of computing resources",
+        ])
     {
         Kind::Throttled
+    } else if code.is_some_and(|code| SOLANA_LAG_CODES.contains(&code)) && says(&["slot", "transaction"])
+        || says(&["header not found", "unknown block", "beyond current head"])
+    {
+        Kind::Lagging
     } else if code == Some(METHOD_NOT_FOUND)
         || matches!(status.as_u16(), 405 | 501)
         || (text.contains("method") && says(&refusals))

@@ -14,15 +14,15 @@ use stablepipe_pipeline::{
 use stablepipe_schemas::{Address, BlockHeader};
 use tokio::sync::Notify;
 
-use super::{check_id, doubts::Doubts, transport::Transport};
+use super::{check_id, transport::Transport};
 
-const DOUBTS: usize = 8;
+/// No fork lives this long.
+const LONGEST_FORK_MS: u64 = 3_600_000;
 const BALANCE_TRIES: usize = 5;
 
 pub struct TronNode {
     chain: Chain,
     transport: Transport,
-    doubts: Doubts,
 }
 
 /// Some versions answer `{}` in place of an empty list.
@@ -41,7 +41,7 @@ struct Called {
 
 impl TronNode {
     pub fn new(chain: Chain, transport: Transport) -> Self {
-        Self { chain, transport, doubts: Doubts::default() }
+        Self { chain, transport }
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &'static str, request: Value) -> Result<T, Fault> {
@@ -58,6 +58,10 @@ impl TronNode {
         let fault = |problem| self.transport.fault(format_args!("{problem} block {number}; it lags, or has pruned it"));
         let block: tron::Block = self.post("/wallet/getblockbynum", json!({ "num": number })).await?;
         let header = block.header().filter(|header| header.number == number).ok_or_else(|| fault("has no"))?;
+        // The genesis block has transactions, and no node has their results.
+        if number == 0 {
+            return Ok(Block { header, contents: Default::default() });
+        }
         let infos = match self.post("/wallet/gettransactioninfobyblocknum", json!({ "num": number })).await? {
             Infos::List(infos) => infos,
             Infos::None {} => Vec::new(),
@@ -65,8 +69,10 @@ impl TronNode {
         let logs = block.logs(&infos, &self.chain).filter(|_| infos.is_empty() || !block.is_empty());
         let logs = logs.ok_or_else(|| fault("gave results that do not fit the transactions of"))?;
         // The same transactions can end otherwise on another fork, whose block has another time.
-        let is_of_another_fork = infos.iter().any(|info| info.block_time.is_some_and(|time| time.0 != header.time.0));
-        if is_of_another_fork && self.doubts.insist(number, DOUBTS) {
+        let is_of_another_fork = infos.iter().any(|info| {
+            info.block_time.is_some_and(|time| (1..LONGEST_FORK_MS).contains(&time.0.abs_diff(header.time.0)))
+        });
+        if is_of_another_fork {
             return Err(fault("gave the results of another"));
         }
         Ok(Block { header, contents: logs.into() })

@@ -75,9 +75,9 @@ impl Reader for KafkaReader {
                     value: self.schema_ids.read(&partition.topic, message.payload().unwrap_or_default()),
                 }))
             }
-            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => Err(Fault::Halt(format!(
-                "{partition} no longer holds offset {next}: records were lost to retention or deletion before they were read"
-            ))),
+            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
+                Err(Fault::lost_input(partition, *next))
+            }
             Some(Err(error)) => Err(Fault::Retry(format!("reading {partition}: {error}"))),
         }
     }

@@ -1,12 +1,16 @@
 //! One directory on this machine. It holds checkpoints and, without a cluster, the log and the store too.
 
+mod backup;
 mod checkpoint;
 mod log;
 mod store;
 
 use std::path::Path;
 
-use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
+pub use backup::read_backup;
+use fjall::{
+    CompressionType, Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, OwnedWriteBatch, PersistMode,
+};
 pub use log::LocalLog;
 use stablepipe_pipeline::Fault;
 pub use store::LocalStore;
@@ -14,6 +18,14 @@ pub use store::LocalStore;
 #[derive(Clone)]
 pub struct LocalDisk {
     database: Database,
+}
+
+/// What cannot be made again from anything else.
+#[derive(Clone, Copy)]
+enum Durable {
+    Log,
+    Groups,
+    Store,
 }
 
 impl LocalDisk {
@@ -35,6 +47,17 @@ impl LocalDisk {
         self.database.keyspace(name, || options.max_memtable_size(16 << 20)).map_err(fault)
     }
 
+    fn durable(&self, which: Durable) -> Result<Keyspace, Fault> {
+        let options = KeyspaceCreateOptions::default();
+        // Chunks are kept apart from their keys, so that fjall's own compaction does not copy them.
+        let apart = KvSeparationOptions::default().compression(CompressionType::None);
+        match which {
+            Durable::Log => self.keyspace("log", options.with_kv_separation(Some(apart))),
+            Durable::Groups => self.keyspace("groups", options),
+            Durable::Store => self.keyspace("store", options),
+        }
+    }
+
     /// Atomic, and on the disk itself when its commit returns.
     fn durable_batch(&self) -> OwnedWriteBatch {
         self.database.batch().durability(Some(PersistMode::SyncData))
@@ -42,7 +65,8 @@ impl LocalDisk {
 }
 
 fn fault(error: fjall::Error) -> Fault {
-    Fault::Retry(format!("the data directory failed: {error}"))
+    // After one failed write, fjall takes no other.
+    Fault::Retry(format!("the data directory failed: {error}. If its disk is full, free space and restart"))
 }
 
 /// Sorts by name, then by number.

@@ -1,14 +1,14 @@
 use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
-use fjall::{Keyspace, KeyspaceCreateOptions};
+use fjall::Keyspace;
 use parking_lot::Mutex;
 use stablepipe_pipeline::{
     Fault,
     ports::{Store, StoreRow, StoreTable},
 };
 
-use super::{LocalDisk, fault, numbered_key, trailing_number};
+use super::{Durable, LocalDisk, fault, numbered_key, trailing_number};
 
 /// A value is the row's body, then its version.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct LocalStore {
 
 impl LocalStore {
     pub fn open(disk: &LocalDisk) -> Result<Self, Fault> {
-        let rows = disk.keyspace("store", KeyspaceCreateOptions::default())?;
+        let rows = disk.durable(Durable::Store)?;
         Ok(Self { disk: disk.clone(), rows, writing: Arc::default() })
     }
 
@@ -45,12 +45,19 @@ impl LocalStore {
 
     fn read_now(&self, name: &str, numbers: Range<i64>) -> fjall::Result<Vec<StoreRow>> {
         let entries = self.rows.range(numbered_key(name, numbers.start)..numbered_key(name, numbers.end));
-        let row = |entry: fjall::Guard| {
-            let (key, value) = entry.into_inner()?;
-            let body = value[..value.len() - size_of::<i64>()].to_vec();
-            Ok(StoreRow { number: trailing_number(&key), version: trailing_number(&value), body })
-        };
-        entries.map(row).collect()
+        entries.map(|entry| entry.into_inner().map(|(key, value)| row(&key, &value))).collect()
+    }
+
+    /// Every row of a table, with its owner. It blocks.
+    pub fn scan(&self, table: StoreTable) -> impl Iterator<Item = Result<(String, StoreRow), Fault>> {
+        let prefix = name(table, "");
+        self.rows.prefix(prefix.clone()).map(move |entry| {
+            let (key, value) = entry.into_inner().map_err(fault)?;
+            Ok((
+                String::from_utf8_lossy(&key[prefix.len()..key.len() - 1 - size_of::<i64>()]).into(),
+                row(&key, &value),
+            ))
+        })
     }
 
     async fn off_thread<T: Send + 'static>(
@@ -71,6 +78,20 @@ impl Store for LocalStore {
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault> {
         let name = name(table, owner);
         self.off_thread(move |store| store.read_now(&name, numbers)).await
+    }
+
+    async fn delete(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<(), Fault> {
+        let name = name(table, owner);
+        let keys = numbered_key(&name, numbers.start)..numbered_key(&name, numbers.end);
+        self.off_thread(|store| store.rows.range(keys).try_for_each(|entry| store.rows.remove(entry.key()?))).await
+    }
+}
+
+fn row(key: &[u8], value: &[u8]) -> StoreRow {
+    StoreRow {
+        number: trailing_number(key),
+        version: trailing_number(value),
+        body: value[..value.len() - size_of::<i64>()].to_vec(),
     }
 }
 

@@ -1,11 +1,17 @@
 //! Keeps merchants' URLs from reaching the operator's own network.
 
 use std::{
-    net::IpAddr,
+    collections::HashMap,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
     sync::{Arc, LazyLock},
 };
 
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use stablepipe_schemas::Invalid;
 use url::{Host, Url};
@@ -60,7 +66,7 @@ impl Guard {
     }
 
     pub(super) fn resolver(&self, is_encrypted: bool) -> GuardedResolver {
-        GuardedResolver { guard: self.clone(), is_encrypted }
+        GuardedResolver { guard: self.clone(), is_encrypted, lookups: Arc::default() }
     }
 }
 
@@ -69,14 +75,33 @@ impl Guard {
 pub(super) struct GuardedResolver {
     guard: Guard,
     is_encrypted: bool,
+    /// A lookup holds a thread for as long as the name server is silent, so each name has one at a time.
+    lookups: Arc<Mutex<HashMap<String, Lookup>>>,
+}
+
+type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
+
+impl GuardedResolver {
+    fn look_up(&self, name: &str) -> Lookup {
+        let start = || {
+            let (name, lookups) = (name.to_owned(), self.lookups.clone());
+            let task = tokio::task::spawn_blocking(move || {
+                let found = (name.as_str(), 0).to_socket_addrs().map(Vec::from_iter);
+                lookups.lock().remove(&name);
+                found
+            });
+            async { task.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string()) }.boxed().shared()
+        };
+        self.lookups.lock().entry(name.into()).or_insert_with(start).clone()
+    }
 }
 
 impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
-        let Self { guard, is_encrypted } = self.clone();
+        let (Self { guard, is_encrypted, .. }, lookup) = (self.clone(), self.look_up(name.as_str()));
         Box::pin(async move {
             let (mut permitted, mut refusal) = (Vec::new(), None);
-            for address in tokio::net::lookup_host((name.as_str(), 0)).await? {
+            for address in lookup.await? {
                 match guard.check_address(address.ip(), is_encrypted) {
                     Ok(()) => permitted.push(address),
                     Err(problem) => refusal = Some(problem),

@@ -4,7 +4,7 @@ mod registry;
 
 use std::time::Duration;
 
-pub use registry::{built_in, built_in_names, env_of_named};
+pub use registry::{built_in, built_in_names, env_of_named, explorer_url};
 pub use stablepipe_schemas::WatchedToken as Token;
 use stablepipe_schemas::{Address, Amount, Env, Family, Invalid, Name};
 

@@ -191,3 +191,27 @@ pub fn built_in(chain: &str) -> Option<Chain> {
 pub fn env_of_named(chain: &str) -> Option<Env> {
     deployments().find(|(_, (name, ..), _)| *name == chain).map(|(.., env)| env)
 }
+
+/// A transaction's page in a block explorer.
+pub fn explorer_url(chain: &str, tx_hash: &str) -> Option<String> {
+    let site = match chain {
+        "ethereum" => "etherscan.io",
+        "ethereum-sepolia" => "sepolia.etherscan.io",
+        "base" => "basescan.org",
+        "base-sepolia" => "sepolia.basescan.org",
+        "arbitrum" => "arbiscan.io",
+        "arbitrum-sepolia" => "sepolia.arbiscan.io",
+        "polygon" => "polygonscan.com",
+        "polygon-amoy" => "amoy.polygonscan.com",
+        "optimism" => "optimistic.etherscan.io",
+        "optimism-sepolia" => "sepolia-optimism.etherscan.io",
+        "bsc" => "bscscan.com",
+        "bsc-testnet" => "testnet.bscscan.com",
+        "solana" => "solscan.io",
+        "solana-devnet" => return Some(format!("https://solscan.io/tx/{tx_hash}?cluster=devnet")),
+        "tron" => return Some(format!("https://tronscan.org/#/transaction/{tx_hash}")),
+        "tron-nile" => return Some(format!("https://nile.tronscan.org/#/transaction/{tx_hash}")),
+        _ => return None,
+    };
+    Some(format!("https://{site}/tx/{tx_hash}"))
+}

@@ -224,6 +224,15 @@ impl Addresses {
         }
     }
 
+    pub fn with_status(&self, status: AddressStatus) -> Vec<(Account, Name)> {
+        let listings =
+            (0..).zip(&self.accounts).flat_map(|(index, it)| it.listings.iter().map(move |it| (Account(index), it)));
+        listings
+            .filter(|(_, listing)| listing.status == status)
+            .map(|(account, it)| (account, it.chain.clone()))
+            .collect()
+    }
+
     pub fn find(&self, env: Env, address: &Address) -> Option<Account> {
         self.by_address.get(&(env, *address)).copied()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stablepipe_schemas::{
     AmountMode, Checkout, CreateOrder, Fingerprint, LinkId, LinkPatch, LinkStatus, NewLink, Order, OrderId, Payer,
-    PayerField, PaymentLink, Refusal, Tenant, Timestamp,
+    PayerField, PaymentLink, Refusal, RefusalCode, Tenant, Timestamp,
 };
 
 use super::{
@@ -99,6 +99,7 @@ impl Stages {
         id: &str,
         key: &str,
         payer: Option<Payer>,
+        is_public: bool,
         turn: &mut Turn,
     ) -> Result<Order, Declined> {
         let link = self.find_link(tenant, id, turn)?.clone();
@@ -113,6 +114,9 @@ impl Stages {
         if link.status == LinkStatus::Inactive {
             return Err(Refusal::wrong_status("this payment link is inactive").into());
         }
+        if is_public && !self.has_room_for_strangers(&link) {
+            return Err(Refusal::new(RefusalCode::NoAvailableAddress, "half of a pool is taken").into());
+        }
         let is_asked = |field: &&PayerField| link.payer_fields.iter().flatten().any(|asked| asked == *field);
         if let Some(field) = payer.iter().flat_map(Payer::keys).find(|field| !is_asked(field)) {
             return Err(Refusal::invalid(&format!("payer.{field}"), "it is not among the link's payer_fields").into());
@@ -121,6 +125,15 @@ impl Stages {
         let order = self.create_checkout(tenant, &create, Checkout { payer, ..link.checkout }, turn)?;
         self.links.edit(&link.id).checkout_count += 1;
         Ok(order)
+    }
+
+    /// Whether more than half of each pool that the link draws on is free.
+    fn has_room_for_strangers(&self, link: &PaymentLink) -> bool {
+        self.instructions.addresses.levels(&link.tenant()).all(|(level, has_shared)| {
+            has_shared
+                || level.allocated < level.available
+                || link.accepted_assets.iter().all(|pair| pair.chain != level.chain)
+        })
     }
 
     /// A link is refused now if its orders would be refused later.

@@ -107,8 +107,9 @@ impl Stages {
         claimed: Result<Address, Refusal>,
         turn: &mut Turn,
     ) -> Result<(), Fault> {
-        let claims = self.claims.edit(&());
-        (claims.count, claims.since) = (claims.count - 1, at);
+        // An import brings the requests that were under way, and not their count.
+        let count = self.claims.held(&()).map_or(0, |claims| (claims.count - 1).max(0));
+        self.claims.put(Claims { count, since: at });
         match claimed {
             Ok(address) => {
                 turn.now = at;

@@ -59,6 +59,11 @@ impl Endpoints {
                     (endpoint.disabled_at, endpoint.disabled_reason) = (Some(turn.now), Some(reason));
                 }
             }
+            EndpointChange::Reseal(pairs) => {
+                for (old, new) in pairs {
+                    endpoint.secrets.iter_mut().filter(|it| it.sealed == old).for_each(|it| it.sealed = new.clone());
+                }
+            }
             EndpointChange::Enable if endpoint.is_enabled() => {}
             EndpointChange::Enable => {
                 (endpoint.disabled_at, endpoint.disabled_reason, endpoint.enabled_at) = (None, None, turn.now);

@@ -28,13 +28,18 @@ impl Exceptions {
 
     /// A transfer that is mined again reopens its exception, and keeps its resolution.
     pub fn open(&mut self, kind: ExceptionKind, transfer: &Transfer, turn: &mut Turn) -> Result<(), Fault> {
-        let (number, created_at, resolution) = match self.of(transfer.id, turn)? {
-            Some(earlier) => (earlier.number, earlier.created_at, earlier.resolution.clone()),
-            None => (turn.next(&transfer.tenant(), |counters| &mut counters.exceptions), turn.now, None),
+        let (number, created_at, resolution, status) = match self.of(transfer.id, turn)? {
+            Some(earlier) => (earlier.number, earlier.created_at, earlier.resolution.clone(), earlier.status),
+            None => (
+                turn.next(&transfer.tenant(), |counters| &mut counters.exceptions),
+                turn.now,
+                None,
+                ExceptionStatus::Reverted,
+            ),
         };
         let tuple = StrayId::for_tuple(&transfer.chain, transfer.contract, transfer.address, transfer.amount);
         self.strays.put(Stray { id: tuple, transfer_id: transfer.id });
-        let (id, status) = (ExceptionId::for_transfer(transfer.id), ExceptionStatus::Open);
+        let id = ExceptionId::for_transfer(transfer.id);
         self.table.put(PaymentException {
             id,
             number,
@@ -83,12 +88,15 @@ impl Exceptions {
     ) -> Result<(), Fault> {
         self.of(transfer, turn)?;
         let exception = self.table.edit(&ExceptionId::for_transfer(transfer));
+        let was_open = exception.status == ExceptionStatus::Open;
         change(exception);
         exception.status = match (exception.transfer.status, &exception.resolution) {
             (TransferStatus::Reverted, _) => ExceptionStatus::Reverted,
             (_, Some(_)) => ExceptionStatus::Resolved,
             (_, None) => ExceptionStatus::Open,
         };
+        turn.edit_counters(&exception.transfer.tenant()).open_exceptions +=
+            i64::from(exception.status == ExceptionStatus::Open) - i64::from(was_open);
         if let Some(kind) = event {
             let (tenant, order) = (exception.transfer.tenant(), exception.transfer.payment_order_id);
             turn.emit(&tenant, kind, order, |event| event.exception = Some(Box::new(exception.clone())));

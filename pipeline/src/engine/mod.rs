@@ -15,6 +15,7 @@ mod recovery;
 mod refunds;
 mod requests;
 mod resolve;
+mod rest;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
@@ -23,7 +24,7 @@ use foldhash::HashMap;
 use stablepipe_schemas::{
     Amount, ChainProgress, ChainRecord, Claims, Contents, Counters, DeathNotice, Endpoint, Event, Instruction,
     ManagedAddress, Name, Order, PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally,
-    RequestKey, Row, Stray, Timestamp, Topic, Transfer,
+    RequestKey, Rest, Row, Stray, Timestamp, Topic, Transfer,
 };
 
 use self::{
@@ -34,7 +35,7 @@ use crate::{
     Batch, Fault,
     chains::Chain,
     ports::Message,
-    stage::{Applied, Archive, Context, Flush, Stage},
+    stage::{Applied, Archive, Context, Flush, Reading, Stage},
     table::Table,
 };
 
@@ -99,6 +100,7 @@ struct Stages {
     policies: Table<Policy>,
     pool_states: Table<PoolState>,
     claims: Table<Claims>,
+    rest: Table<Rest>,
     /// Per chain, the logs of a block whose header is still to come.
     unsealed: HashMap<Name, Contents>,
 }
@@ -116,6 +118,7 @@ impl Engine {
             policies: Table::default(),
             pool_states: Table::default(),
             claims: Table::default(),
+            rest: Table::default(),
             unsealed: HashMap::default(),
             settings,
         };
@@ -178,6 +181,8 @@ impl Stage for Engine {
             stages.confirmation.restore(ChainProgress::decode(row)?);
         } else if Claims::is(row) {
             stages.claims.restore(Claims::decode(row)?);
+        } else if Rest::is(row) {
+            stages.rest.restore(Rest::decode(row)?);
         } else if Policy::is(row) {
             stages.policies.restore(Policy::decode(row)?);
         } else if PoolState::is(row) {
@@ -207,6 +212,7 @@ impl Stage for Engine {
     fn apply(&mut self, topic: &Topic, message: &Message, context: Context) -> Result<Applied, Fault> {
         self.stages.confirmation.start_clocks(context.now);
         let turn = &mut Turn::new(context, &mut self.counters);
+        self.stages.end_rest_if_due(turn);
         match topic {
             Topic::ChainRaw(chain) => return self.stages.on_chain(chain, ChainRecord::decode(&message.value)?, turn),
             Topic::Commands => self.stages.on_command(message, self.shard, self.shards, turn)?,
@@ -226,6 +232,7 @@ impl Stage for Engine {
         self.stages.policies.flush(out, flush);
         self.stages.pool_states.flush(out, flush);
         self.stages.claims.flush(out, flush);
+        self.stages.rest.flush(out, flush);
         self.counters.flush(out, flush);
     }
 
@@ -235,6 +242,27 @@ impl Stage for Engine {
         self.stages.policies.save(out);
         self.stages.pool_states.save(out);
         self.stages.claims.save(out);
+        self.stages.rest.save(out);
         self.counters.save(out);
+    }
+
+    fn gauges(&self) -> Vec<Reading> {
+        let (labels, value) =
+            (vec![("shard", self.shard.to_string())], self.stages.orders.table.held_rows().len() as i64);
+        let mut readings = vec![Reading { name: "stablepipe_open_orders", labels, value }];
+        for counters in self.counters.held_rows() {
+            let labels = vec![("org", counters.org.to_string()), ("env", counters.env.to_string())];
+            for (level, _) in self.stages.instructions.addresses.levels(&counters.tenant()) {
+                let labels = [&labels[..], &[("chain", level.chain.into())]].concat();
+                readings.push(Reading {
+                    name: "stablepipe_pool_available",
+                    labels: labels.clone(),
+                    value: level.available,
+                });
+                readings.push(Reading { name: "stablepipe_pool_threshold", labels, value: level.threshold });
+            }
+            readings.push(Reading { name: "stablepipe_open_exceptions", labels, value: counters.open_exceptions });
+        }
+        readings
     }
 }

@@ -25,13 +25,20 @@ impl Stages {
         {
             return added;
         }
+        // Lost orders may have had the next addresses of an xpub that was known.
+        let is_known = |source: &XpubSource| {
+            let state = self.pool_states.held(&(tenant.clone(), source.chain.clone()));
+            state.and_then(|state| state.source.as_ref()).is_some_and(|known| known.xpub == source.xpub)
+        };
+        let must_rest = self.is_resting() && import.source.as_ref().is_some_and(is_known);
+        let status = if must_rest { AddressStatus::Resting } else { AddressStatus::Available };
         for new in import.addresses {
             let addresses = &self.instructions.addresses;
             let is_listed =
                 addresses.find(tenant.env, &new.address).is_some_and(|it| addresses.listing(it, &new.chain).is_some());
             // Only a person's own import brings a deleted address back.
             if !(is_listed && import.source.is_some()) {
-                added.extend(self.add_address(tenant, new, import.mode, AddressStatus::Available, turn));
+                added.extend(self.add_address(tenant, new, import.mode, status, turn));
             }
         }
         for run in added.chunk_by(|left, right| left.chain == right.chain) {
@@ -136,7 +143,10 @@ impl Stages {
         // An address that is in quarantine for this price counts as available, so a refusal calls for more as well.
         let is_short =
             |source: &&XpubSource| need == Need::Refused || level.available <= i64::from(source.keep_available / 2);
-        let refill = source.filter(is_short).filter(|_| state.is_some_and(|state| !state.is_refilling)).cloned();
+        let refill = source
+            .filter(is_short)
+            .filter(|_| state.is_some_and(|state| !state.is_refilling) && !self.is_resting())
+            .cloned();
         let is_low = need == Need::Refused
             || (need == Need::Allocated && !has_shared && level.available <= level.threshold && source.is_none());
         if is_low && warned_at.is_none_or(|at| turn.now.since(at) >= WARNING_INTERVAL) {

@@ -61,13 +61,17 @@ impl Stages {
             Action::CreateCheckout(create, checkout) => answer(self.create_checkout(tenant, &create, checkout, turn)),
             Action::CreateLink(id, new) => answer(self.create_link(tenant, id, new, turn)),
             Action::UpdateLink(id, patch) => answer(self.update_link(tenant, &id, patch, turn)),
-            Action::OpenLink { id, idempotency_key, payer } => {
-                answer(self.open_link(tenant, &id, &idempotency_key, payer, turn))
+            Action::OpenLink { id, idempotency_key, payer, is_public } => {
+                answer(self.open_link(tenant, &id, &idempotency_key, payer, is_public, turn))
             }
             Action::CreateEndpoint(endpoint) => answer(Ok(self.endpoints.create(endpoint, turn))),
             Action::ChangeEndpoint(id, change) => answer(self.endpoints.change(tenant, &id, change, turn)),
             Action::Replay { endpoint, subjects, after } => {
                 answer(self.endpoints.replay(tenant, &endpoint.to_string(), subjects, after, turn))
+            }
+            Action::RestAddresses { until } => {
+                self.begin_rest(until, turn);
+                return Ok(());
             }
             Action::ReportDeadLetter(report) => return self.endpoints.report_death(tenant, report, turn),
         };

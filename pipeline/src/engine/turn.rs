@@ -27,9 +27,13 @@ impl<'a> Turn<'a> {
         self.counters.held(tenant).cloned().unwrap_or_else(|| Counters::new(tenant))
     }
 
+    pub fn edit_counters(&mut self, tenant: &Tenant) -> &mut Counters {
+        self.counters.edit_or_put(tenant, || Counters::new(tenant))
+    }
+
     /// Takes the next number from one of the tenant's counters.
     pub fn next(&mut self, tenant: &Tenant, counter: fn(&mut Counters) -> &mut i64) -> i64 {
-        let next = counter(self.counters.edit_or_put(tenant, || Counters::new(tenant)));
+        let next = counter(self.edit_counters(tenant));
         *next += 1;
         *next - 1
     }

@@ -13,7 +13,6 @@ pub(super) struct Health {
     limit: usize,
     most: usize,
     failures: usize,
-    is_overloaded: bool,
     last_failure_at: Timestamp,
     pub failing_since: Option<Timestamp>,
     pub last_success_at: Option<Timestamp>,
@@ -26,7 +25,6 @@ impl Health {
             limit: FIRST_LIMIT.min(most),
             most,
             failures: 0,
-            is_overloaded: false,
             last_failure_at: failing_since.unwrap_or_default(),
             failing_since,
             last_success_at: None,
@@ -34,19 +32,22 @@ impl Health {
         }
     }
 
-    pub fn note(&mut self, attempt: &Attempt) {
+    /// A failure after a silence of `memory` begins a new run.
+    pub fn note(&mut self, attempt: &Attempt, memory: Duration) {
         let now = attempt.ended_at();
         if attempt.succeeded() {
             (self.failures, self.failing_since, self.last_success_at) = (0, None, Some(now));
             self.limit = (self.limit + 1).min(self.most);
             return;
         }
+        if self.failures > 0 && attempt.at.since(self.last_failure_at) > memory {
+            self.failing_since = None;
+        }
         (self.failures, self.last_failure_at) = (self.failures + 1, now);
         self.failing_since.get_or_insert(now);
-        self.is_overloaded = matches!(attempt.response_status, None | Some(429 | 502..=504));
         if self.is_down() {
             self.limit = 1;
-        } else if self.is_overloaded {
+        } else if matches!(attempt.response_status, None | Some(429 | 502..=504)) {
             self.limit = self.limit.div_ceil(2);
         }
         if let (Some(429 | 503), Some(wait)) = (attempt.response_status, attempt.retry_after_ms) {
@@ -59,13 +60,8 @@ impl Health {
         self.limit
     }
 
-    fn is_down(&self) -> bool {
+    pub fn is_down(&self) -> bool {
         self.failures >= FAILURES_WHEN_DOWN
-    }
-
-    /// Unlike one that refuses, it would take no other event either.
-    pub fn is_unreachable(&self) -> bool {
-        self.is_down() && self.is_overloaded
     }
 
     pub fn failing_for(&self, now: Timestamp) -> Duration {

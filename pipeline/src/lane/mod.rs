@@ -19,8 +19,8 @@ const SUSPECTS_TO_PROBE: usize = 5;
 const KEPT_EXTRA_ATTEMPTS: usize = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 /// Beyond these, deliveries wait unread in the store.
-const MOST_UNSETTLED: usize = 1 << 16;
-const MOST_UNSETTLED_IF_UNREACHABLE: usize = 1 << 10;
+const MOST_UNSETTLED: usize = 1 << 20;
+const MOST_UNSETTLED_IF_DOWN: usize = 1 << 10;
 const GONE: Option<i32> = Some(410);
 
 #[derive(Clone)]
@@ -49,6 +49,8 @@ pub struct Lane {
     suspects: BTreeSet<(Timestamp, Slot)>,
     /// Suspects of an outage that has ended.
     early: BTreeSet<Slot>,
+    /// When more was last admitted.
+    fed_at: Timestamp,
 }
 
 #[derive(Default)]
@@ -92,6 +94,7 @@ impl Lane {
             retries: BTreeSet::new(),
             suspects: BTreeSet::new(),
             early: BTreeSet::new(),
+            fed_at: Timestamp::default(),
         }
     }
 
@@ -119,10 +122,17 @@ impl Lane {
         if self.is_closed { self.rules.max_in_flight } else { self.health.limit() }
     }
 
-    /// Whether to admit more, given that `enough` deliveries are to be ready.
-    pub fn is_hungry(&self, stream: Stream, enough: usize) -> bool {
-        let most = if self.health.is_unreachable() { MOST_UNSETTLED_IF_UNREACHABLE } else { MOST_UNSETTLED };
-        self.fresh[stream as usize].len() < enough && self.unsettled[stream as usize].len() < most
+    /// Whether to admit a page now, given that `enough` deliveries are to be ready.
+    pub fn takes_more(&mut self, stream: Stream, enough: usize, now: Timestamp) -> bool {
+        let (fresh, unsettled) = (self.fresh[stream as usize].len(), self.unsettled[stream as usize].len());
+        let takes = if self.health.is_down() && unsettled >= MOST_UNSETTLED_IF_DOWN {
+            // Those that it holds may all be bad events, so a few new ones get a try now and then.
+            fresh == 0 && now.since(self.fed_at) >= SHORTEST_PROBE_WAIT.max(self.health.failing_for(now) / 4)
+        } else {
+            fresh < enough
+        };
+        self.fed_at = if takes { now } else { self.fed_at };
+        takes && unsettled < MOST_UNSETTLED
     }
 
     /// Passes over the stream's next unread delivery, which is not owed.
@@ -201,7 +211,7 @@ impl Lane {
         if succeeded {
             self.end_outage(now);
         }
-        self.health.note(&attempt);
+        self.health.note(&attempt, self.rules.disable_after);
         delivery.attempt_count += 1;
         delivery.attempts.push(attempt);
         let mut extras = delivery.attempts.iter().enumerate().rev().filter(|(_, attempt)| attempt.is_extra);
@@ -227,7 +237,10 @@ impl Lane {
         if recorded.has_ended() {
             unsettled.remove(&slot.number);
         } else {
-            unsettled.insert(slot.number, Entry::new(order, Some(recorded)));
+            // It failed again after the endpoint had taken another, so the endpoint is not the cause.
+            let is_bad = matches!(&recorded.attempts[..], [.., before, last] if last.is_extra && Some(before.at) < self.health.last_success_at);
+            let entry = Entry::new(order, Some(recorded));
+            unsettled.insert(slot.number, Entry { failed_at: entry.failed_at.filter(|_| !is_bad), ..entry });
             self.schedule(slot);
         }
         if let Some(order) = order.filter(|_| recorded.has_ended() || recorded.stepped_aside) {

@@ -2,10 +2,12 @@
 
 mod node;
 
-use std::{fmt, ops::Range, sync::Arc, time::Duration};
+use std::{cell::Cell, fmt, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use stablepipe_schemas::{Attempt, DeliveryId, Endpoint, Event, Timestamp, Topic};
+use tokio::time::Instant;
 
 pub use self::node::*;
 use crate::{Batch, Fault};
@@ -49,7 +51,7 @@ pub enum End {
 }
 
 /// Partitioned, ordered, durable topics. Every call may block.
-pub trait Log: Send + Sync {
+pub trait Log: Send + Sync + 'static {
     /// Creates the topics that do not exist yet.
     fn create_topics(&self, topics: &[Topic]) -> Result<(), Fault>;
 
@@ -58,6 +60,13 @@ pub trait Log: Send + Sync {
 
     /// Writes outside any transaction, and returns when the records are durable.
     fn append(&self, batch: &Batch) -> Result<(), Fault>;
+
+    /// `append`, for callers that must not block.
+    fn append_soon(self: Arc<Self>, batch: Batch) -> BoxFuture<'static, Result<(), Fault>> {
+        Box::pin(async {
+            tokio::task::spawn_blocking(move || self.append(&batch)).await.map_err(Fault::retry("appending"))?
+        })
+    }
 
     /// The first offset that is still kept, and the end. Offsets between them have gaps.
     fn offsets(&self, partition: &Partition, end: End) -> Result<Range<i64>, Fault>;
@@ -84,6 +93,11 @@ pub trait Reader: Send {
 
     /// Returns when more may have arrived on an input that `next` found empty.
     fn wait(&mut self, timeout: Duration) -> Result<(), Fault>;
+
+    /// `wait`, between two rounds of a job. A simulated reader yields here.
+    fn idle(&mut self, timeout: Duration) -> BoxFuture<'_, Result<(), Fault>> {
+        Box::pin(std::future::ready(self.wait(timeout)))
+    }
 }
 
 /// After an error the outcome is unknown: drop the writer, make a new one, and restore.
@@ -141,6 +155,9 @@ pub trait Store: Send + Sync {
     /// The rows that exist in the range, in order.
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault>;
 
+    /// The rows must never be written again.
+    async fn delete(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<(), Fault>;
+
     async fn cursor(&self, name: &str) -> Result<Option<i64>, Fault> {
         Ok(self.read(StoreTable::Cursors, name, 0..1).await?.first().map(|row| row.version))
     }
@@ -191,9 +208,19 @@ pub trait Courier: Send + Sync {
     async fn deliver(&self, endpoint: &Endpoint, id: DeliveryId, event: &Event<'_>) -> Result<Attempt, Fault>;
 }
 
+thread_local!(static ANCHOR: Cell<Option<(Timestamp, Instant)>> = const { Cell::new(None) });
+
 /// The time of day. Only the runtime and the connectors read it.
 pub fn wall_clock() -> Timestamp {
-    Timestamp::default() + std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+    match ANCHOR.get() {
+        Some((time, since)) => time + since.elapsed(),
+        None => Timestamp::default() + std::time::UNIX_EPOCH.elapsed().unwrap_or_default(),
+    }
+}
+
+/// On this thread, the time of day runs on from `time` by tokio's clock, which a simulation can drive.
+pub fn anchor_clock(time: Timestamp) {
+    ANCHOR.set(Some((time, Instant::now())));
 }
 
 /// What a stateful job runs on.

@@ -3,7 +3,7 @@
 use alloy::primitives::U256;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use stablepipe_schemas::{Address, BlockHeader, Contents, SplTransfer};
+use stablepipe_schemas::{Address, BlockHeader, Contents, Fingerprint, SplTransfer};
 use tokio::sync::Notify;
 
 use crate::Fault;
@@ -16,6 +16,11 @@ pub trait Node: Send + Sync {
 
     /// Fails unless the node serves the expected network.
     async fn check_network(&self) -> Result<(), Fault>;
+
+    /// Fails if a configured token is of a kind that cannot be read.
+    async fn check_tokens(&self) -> Result<(), Fault> {
+        Ok(())
+    }
 
     async fn header(&self, block: BlockRef) -> Result<Option<BlockHeader>, Fault>;
 
@@ -75,6 +80,13 @@ impl Span {
 pub struct Block {
     pub header: BlockHeader,
     pub contents: Contents,
+}
+
+impl Block {
+    /// What two nodes must agree on.
+    pub fn gist(&self) -> (String, Fingerprint) {
+        (self.header.hash.clone(), self.contents.digest())
+    }
 }
 
 pub struct Mined {

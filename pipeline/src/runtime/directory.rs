@@ -41,7 +41,7 @@ struct Tables {
     keys_by_digest: HashMap<String, Arc<ApiKey>>,
     orgs: BTreeMap<Name, Org>,
     halts: BTreeMap<(Name, Timestamp), ChainHalt>,
-    endpoints: HashMap<Tenant, BTreeMap<EndpointId, watch::Sender<Arc<Endpoint>>>>,
+    endpoints: BTreeMap<Tenant, BTreeMap<EndpointId, watch::Sender<Arc<Endpoint>>>>,
 }
 
 /// A record that the directory keeps.
@@ -82,26 +82,31 @@ impl Entry for ApiKey {
 const PARTITION: Partition = Partition { topic: Topic::Directory, index: 0 };
 
 impl Directory {
-    /// Reads all of it, and keeps following it.
-    pub fn start(supervisor: &mut Supervisor, log: Arc<dyn Log>) -> Result<Arc<Self>, Fault> {
+    /// Reads all of it.
+    pub fn open(log: Arc<dyn Log>) -> Result<Arc<Self>, Fault> {
         let reader = log.reader(&[(PARTITION, log.offsets(&PARTITION, End::Written)?.start)])?;
         let tail = Mutex::new(Tail { reader, complete_at: None });
         let directory =
             Arc::new(Self { log, tail, tables: RwLock::default(), endpoints_added: watch::Sender::new(()) });
-        directory.catch_up(Instant::now())?;
-        let followed = directory.clone();
+        directory.catch_up(Instant::now()).map(|()| directory)
+    }
+
+    pub fn keep_following(self: Arc<Self>, supervisor: &mut Supervisor) {
         supervisor.spawn("directory", move |job| {
             while !job.is_stopping() {
-                let mut tail = followed.tail.lock();
-                tail.reader.wait(std::time::Duration::ZERO)?;
-                followed.drain(&mut *tail.reader)?;
-                drop(tail);
+                self.poll()?;
                 job.report(Ok(()));
                 job.sleep(TICK);
             }
             Ok(())
         });
-        Ok(directory)
+    }
+
+    /// Takes what has arrived.
+    pub fn poll(&self) -> Result<(), Fault> {
+        let mut tail = self.tail.lock();
+        tail.reader.wait(std::time::Duration::ZERO)?;
+        self.drain(&mut *tail.reader)
     }
 
     /// Blocks until all that any process wrote before `moment` is here. Callers that wait together share one look.
@@ -163,7 +168,10 @@ impl Directory {
                 tables.enrolments.insert(enrolment.chain.clone(), enrolment);
             } else {
                 // Processes that start together each write one, and the first wins.
-                tables.deployment.get_or_insert(Deployment::decode(record)?);
+                let deployment = Deployment::decode(record)?;
+                if tables.deployment.as_ref().is_none_or(|first| first.id == deployment.id) {
+                    tables.deployment = Some(deployment);
+                }
             }
         }
         Ok(())
@@ -171,6 +179,10 @@ impl Directory {
 
     pub fn deployment(&self) -> Option<Deployment> {
         self.tables.read().deployment.clone()
+    }
+
+    pub fn enrolled_chains(&self) -> Vec<Name> {
+        self.tables.read().enrolments.keys().cloned().collect()
     }
 
     pub fn enrolment(&self, chain: &str) -> Option<ChainEnrolment> {
@@ -205,7 +217,7 @@ impl Directory {
     }
 
     /// Every endpoint, each with its later changes.
-    pub(super) fn follow_endpoints(&self) -> Vec<watch::Receiver<Arc<Endpoint>>> {
+    pub fn follow_endpoints(&self) -> Vec<watch::Receiver<Arc<Endpoint>>> {
         self.tables.read().endpoints.values().flat_map(BTreeMap::values).map(watch::Sender::subscribe).collect()
     }
 

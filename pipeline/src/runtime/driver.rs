@@ -1,12 +1,14 @@
 //! The loop of a stage: read, apply, and commit outputs, state and positions together.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use stablepipe_schemas::{Positions, Record};
+use stablepipe_schemas::{Positions, Record, Timestamp};
+use tokio::time::Instant;
 
 use super::{
     Job, Supervisor,
     inputs::{Inputs, read_through},
+    meters::Meters,
     session::Session,
     supervisor::TICK,
 };
@@ -30,9 +32,13 @@ pub fn start_stage<S: Stage>(
 ) {
     let shared_input = make(0).inputs().swap_remove(0);
     let ports = ports.clone();
-    supervisor.share(ports.log.clone(), group, vec![shared_input], move |partition, job| {
-        Driver::restore(make(partition.index), partition.index, &ports, group, job)?.run(job)
+    supervisor.share(ports.log.clone(), group, vec![shared_input], async move |partition, job| {
+        run_stage(make(partition.index), partition.index, &ports, group, job).await
     });
+}
+
+pub async fn run_stage(stage: impl Stage, shard: i32, ports: &Ports, group: &str, job: &Job) -> Result<(), Fault> {
+    Driver::restore(stage, shard, ports, group, job)?.run(job).await
 }
 
 struct Driver<'a, S> {
@@ -49,6 +55,7 @@ struct Driver<'a, S> {
     is_held: Vec<bool>,
     rows_trail_since: Option<Instant>,
     uncounted_inputs: u64,
+    last_input_at: Option<Timestamp>,
 }
 
 impl<'a, S: Stage> Driver<'a, S> {
@@ -84,6 +91,7 @@ impl<'a, S: Stage> Driver<'a, S> {
             is_held: vec![false; next.len()],
             rows_trail_since: trailing.map(|_| Instant::now()),
             uncounted_inputs: 0,
+            last_input_at: None,
             stage,
             log,
             session,
@@ -93,20 +101,23 @@ impl<'a, S: Stage> Driver<'a, S> {
         })
     }
 
-    fn run(mut self, job: &Job) -> Result<(), Fault> {
-        let inputs_total = metrics::counter!("stablepipe_inputs_total", "job" => job.name().to_owned());
+    async fn run(mut self, job: &Job) -> Result<(), Fault> {
+        let mut meters = Meters::new(job);
         tracing::debug!(job = job.name(), "running");
         job.report(Ok(()));
         while !job.is_stopping() {
             let has_moved = self.apply_some()?;
+            meters.read_gauges(|| self.stage.gauges());
             let is_checkpoint = self.session.is_checkpoint_due();
             let is_overdue = self.rows_trail_since.is_some_and(|since| since.elapsed() > LONGEST_ROW_DELAY);
             let flush = if is_checkpoint || is_overdue || self.inputs.is_dry()? { Flush::All } else { Flush::Due };
             if has_moved || (flush == Flush::All && self.rows_trail_since.is_some()) {
+                let started = Instant::now();
                 self.commit(flush, is_checkpoint)?;
-                inputs_total.increment(std::mem::take(&mut self.uncounted_inputs));
+                meters.committed(std::mem::take(&mut self.uncounted_inputs), self.last_input_at.take(), started);
             } else {
-                self.inputs.wait(TICK)?;
+                meters.idle();
+                self.inputs.idle(TICK).await?;
             }
         }
         self.commit(Flush::All, true)
@@ -130,7 +141,7 @@ impl<'a, S: Stage> Driver<'a, S> {
             if is_full {
                 self.session.send(&mut self.out)?;
             }
-            self.uncounted_inputs += 1;
+            (self.uncounted_inputs, self.last_input_at) = (self.uncounted_inputs + 1, Some(message.at));
             // Reading the clock costs too much to do for every command.
             if (is_full || input > 0 || self.uncounted_inputs.is_multiple_of(64)) && Instant::now() > deadline {
                 break;
@@ -166,7 +177,7 @@ impl<'a, S: Stage> Driver<'a, S> {
         }
         self.out.set(
             S::CHANGELOGS.last().expect("a stage has a changelog").clone(),
-            "positions",
+            Positions::KEY,
             Some(&self.positions),
         );
         // The group's offset is only for the operator's lag graphs.

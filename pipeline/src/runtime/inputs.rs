@@ -69,8 +69,8 @@ impl Inputs {
         Ok(self.oldest().is_none() && !self.is_awaiting()?)
     }
 
-    pub fn wait(&mut self, timeout: Duration) -> Result<(), Fault> {
-        self.reader.wait(timeout)
+    pub async fn idle(&mut self, timeout: Duration) -> Result<(), Fault> {
+        self.reader.idle(timeout).await
     }
 
     fn oldest(&self) -> Option<usize> {

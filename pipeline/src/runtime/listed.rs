@@ -51,6 +51,7 @@ macro_rules! listed {
                 ($code)(filter)
             }
 
+            #[allow(unused_variables, reason = "a link has no keys")]
             fn keys(&self) -> Vec<String> {
                 let $row = self;
                 $keys.into_iter().flatten().collect()
@@ -72,5 +73,5 @@ listed! {
         code |(status, kind)| 16 * status as u8 + kind as u8, keys [key(it.transfer.payment_order_id)];
     Refund, it: owner it.tenant(), filter it.status => RefundStatus, code |status| status as u8, keys [key(it.payment_order_id)];
     PaymentLink, it: owner it.tenant(), filter it.status => stablepipe_schemas::LinkStatus, code |status| status as u8,
-        keys [key(Some(&it.slug))];
+        keys [None];
 }

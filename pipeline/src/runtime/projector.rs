@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -11,20 +11,21 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use stablepipe_schemas::{
     EndpointId, Order, PaymentException, PaymentLink, Refund, Retention, Tenant, Topic, Transfer,
 };
+use tokio::time::Instant;
 
 use super::{
     Job, Listed, Supervisor,
     labels::{self, Freshness, Label},
     listing::owner,
+    meters::Meters,
     supervisor::TICK,
 };
 use crate::{
     Batch, Fault,
-    ports::{End, Log, Partition, Reader, Store, StoreRow, StoreTable},
+    ports::{End, Log, Partition, Reader, Store, StoreRow, StoreTable, Writer},
 };
 
-const GROUP: &str = "projector";
-const BATCH_RECORDS: usize = 4096;
+const BATCH_RECORDS: u64 = 4096;
 const TENANTS_IN_FLIGHT: usize = 64;
 /// A restart repeats at most this much work.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,7 +36,7 @@ pub(super) struct Projection {
     pub place: fn(&[u8]) -> Result<Place, Fault>,
 }
 
-#[derive(Clone, Eq, Hash, PartialEq)]
+#[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(super) enum Owner {
     Tenant(Tenant),
     Endpoint(EndpointId),
@@ -71,88 +72,127 @@ pub(super) struct Place {
     pub keys: Vec<String>,
 }
 
+pub(super) const PROJECTOR_GROUP: &str = "projector";
+
+const fn listed<L: Listed>() -> Projection {
+    let place = |record: &[u8]| {
+        let row = L::decode(record)?;
+        Ok(Place { owner: Owner::Tenant(row.owner()), number: row.number(), label: row.label(), keys: row.keys() })
+    };
+    Projection { topic: L::TOPIC, table: StoreTable::Records, place }
+}
+
+pub(super) static LISTS: [Projection; 5] = [
+    listed::<Order>(),
+    listed::<Transfer>(),
+    listed::<PaymentException>(),
+    listed::<Refund>(),
+    listed::<PaymentLink>(),
+];
+
 pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Arc<dyn Store>) {
-    fn listed<L: Listed>() -> Projection {
-        let place = |record: &[u8]| {
-            let row = L::decode(record)?;
-            Ok(Place { owner: Owner::Tenant(row.owner()), number: row.number(), label: row.label(), keys: row.keys() })
-        };
-        Projection { topic: L::TOPIC, table: StoreTable::Records, place }
-    }
-    supervisor.share(log.clone(), GROUP, vec![Topic::Orders], move |partition, job| {
-        let projections = [
-            listed::<Order>(),
-            listed::<Transfer>(),
-            listed::<PaymentException>(),
-            listed::<Refund>(),
-            listed::<PaymentLink>(),
-        ];
-        project(&projections, GROUP, partition.index, &*log, &*store, job, &())
+    supervisor.share(log.clone(), PROJECTOR_GROUP, vec![Topic::Orders], async move |partition, job| {
+        run_projector(partition.index, &*log, &*store, job).await
     });
 }
 
-/// Runs until the job stops.
-pub(super) fn project(
-    projections: &[Projection],
-    group: &str,
-    shard: i32,
-    log: &dyn Log,
-    store: &dyn Store,
-    job: &Job,
-    observer: &impl Observer,
-) -> Result<(), Fault> {
-    let mut writer = log.writer(group, job.name())?;
-    let start = |projection: &Projection| {
-        let partition = Partition::new(projection.topic.clone(), shard);
-        let first_kept = log.offsets(&partition, End::Stable)?.start;
-        // The group can be rewound, and the store can have lost its last writes. Go by whichever is behind.
-        let stored = job.tokio().block_on(store.cursor(&partition.to_string()))?;
-        let offset =
-            stored.map(|stored| log.committed(group, &partition).map(|offset| stored.min(offset.unwrap_or(stored))));
-        let offset = match (offset.transpose()?, projection.topic.retention()) {
-            // Compaction moves the start past records that later ones replace. Retention loses records.
-            (Some(offset), Retention::For(_)) if stored < Some(first_kept) => offset,
-            (offset, _) => offset.unwrap_or(0).max(first_kept),
-        };
-        Ok((partition, offset))
-    };
-    let mut next = projections.iter().map(start).collect::<Result<Vec<_>, Fault>>()?;
-    let mut reader = log.reader(&next)?;
-    let (mut committed, mut committed_at) = (next.clone(), Instant::now());
-    job.report(Ok(()));
+pub async fn run_projector(shard: i32, log: &dyn Log, store: &dyn Store, job: &Job) -> Result<(), Fault> {
+    Projector::open(&LISTS, PROJECTOR_GROUP, shard, log, store, job).await?.run(&(), job).await
+}
 
-    while !job.is_stopping() {
-        let mut is_idle = true;
-        for (input, projection) in projections.iter().enumerate() {
-            let batch = read_batch(&mut *reader, input, projection, &mut next[input].1)?;
-            if batch.is_empty() {
-                continue;
-            }
-            is_idle = false;
-            observer.before_writing()?;
-            let writes = stream::iter(batch).map(async |(owner, changes)| {
-                let last = *changes.rows.keys().next_back().expect("an owner is in a batch for its rows");
-                changes
-                    .write(store, projection.table, &owner.name(&projection.topic), || observer.written(&owner, last))
-                    .await
-            });
-            let Some(result) = job.block_on(writes.buffer_unordered(TENANTS_IN_FLIGHT).try_collect::<()>()) else {
-                return Ok(());
+pub(super) struct Projector<'a> {
+    projections: &'a [Projection],
+    store: &'a dyn Store,
+    writer: Box<dyn Writer>,
+    reader: Box<dyn Reader>,
+    next: Vec<(Partition, i64)>,
+}
+
+impl<'a> Projector<'a> {
+    /// Fences the previous owner.
+    pub async fn open(
+        projections: &'a [Projection],
+        group: &str,
+        shard: i32,
+        log: &dyn Log,
+        store: &'a dyn Store,
+        job: &Job,
+    ) -> Result<Self, Fault> {
+        let (writer, mut next) = (log.writer(group, job.name())?, Vec::new());
+        for Projection { topic, .. } in projections {
+            let partition = Partition::new(topic.clone(), shard);
+            let first_kept = log.offsets(&partition, End::Stable)?.start;
+            // The group can be rewound, and the store can have lost its last writes. Go by whichever is behind.
+            let stored = store.cursor(&partition.to_string()).await?;
+            let offset = stored
+                .map(|stored| log.committed(group, &partition).map(|offset| stored.min(offset.unwrap_or(stored))));
+            let offset = match (offset.transpose()?, topic.retention()) {
+                // Compaction moves the start past records that later ones replace. Retention loses records.
+                (offset, Retention::For(_)) if stored.unwrap_or(0) < first_kept => offset.unwrap_or(0),
+                (offset, _) => offset.unwrap_or(0).max(first_kept),
             };
-            result?;
+            next.push((partition, offset));
         }
-        if next != committed && committed_at.elapsed() > COMMIT_INTERVAL {
-            for (partition, offset) in &next {
-                job.tokio().block_on(store.advance_cursor(&partition.to_string(), *offset))?;
-            }
-            writer.commit(&Batch::default(), &next)?;
-            (committed, committed_at) = (next.clone(), Instant::now());
-        }
-        if is_idle {
-            reader.wait(TICK)?;
-        }
+        Ok(Self { projections, store, writer, reader: log.reader(&next)?, next })
     }
-    Ok(())
+
+    /// Runs until the job stops.
+    pub async fn run(mut self, observer: &impl Observer, job: &Job) -> Result<(), Fault> {
+        let (mut committed, mut committed_at, meters) = (self.next.clone(), Instant::now(), Meters::new(job));
+        job.report(Ok(()));
+        while !job.is_stopping() {
+            let mut is_idle = true;
+            for input in 0..self.projections.len() {
+                let Some(copied) = job.unless_stopped(self.copy_some(input, observer, &meters)).await else {
+                    return Ok(());
+                };
+                is_idle &= !copied?;
+            }
+            if self.next != committed && committed_at.elapsed() > COMMIT_INTERVAL {
+                for (partition, offset) in &self.next {
+                    self.store.advance_cursor(&partition.to_string(), *offset).await?;
+                }
+                self.writer.commit(&Batch::default(), &self.next)?;
+                (committed, committed_at) = (self.next.clone(), Instant::now());
+            }
+            if is_idle {
+                meters.idle();
+                self.reader.idle(TICK).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// False if there was nothing.
+    async fn copy_some(&mut self, input: usize, observer: &impl Observer, meters: &Meters) -> Result<bool, Fault> {
+        let (Projection { topic, table, place }, next) = (&self.projections[input], &mut self.next[input].1);
+        let (mut batch, mut count, mut last_at) = (BTreeMap::<Owner, Changes>::new(), 0, None);
+        while count < BATCH_RECORDS {
+            let Some(message) = self.reader.next(input)? else {
+                *next = self.reader.position(input)?;
+                break;
+            };
+            (*next, count, last_at) = (message.offset + 1, count + 1, Some(message.at));
+            let Place { owner, number, label, keys } = place(&message.value)?;
+            let changes = batch.entry(owner).or_default();
+            changes.version = *next;
+            changes.rows.insert(number, StoreRow { number, version: *next, body: message.value });
+            keys.into_iter().for_each(|key| _ = changes.numbers_by_key.entry(key).or_default().insert(number));
+            changes.labels.insert(number, label);
+        }
+        if count == 0 {
+            return Ok(false);
+        }
+        observer.before_writing()?;
+        let (store, started) = (self.store, Instant::now());
+        let writes = stream::iter(batch).map(async |(owner, changes)| {
+            let last = *changes.rows.keys().next_back().expect("an owner is in a batch for its rows");
+            changes.write(store, *table, &owner.name(topic), || observer.written(&owner, last)).await
+        });
+        writes.buffer_unordered(TENANTS_IN_FLIGHT).try_collect::<()>().await?;
+        meters.committed(count, last_at, started);
+        Ok(true)
+    }
 }
 
 /// The last state of each of one owner's rows in a batch.
@@ -188,27 +228,4 @@ impl Changes {
         }
         labels::write(store, owner, &self.labels, Freshness::Version(self.version)).await
     }
-}
-
-fn read_batch(
-    reader: &mut dyn Reader,
-    input: usize,
-    projection: &Projection,
-    next: &mut i64,
-) -> Result<HashMap<Owner, Changes>, Fault> {
-    let mut batch = HashMap::<Owner, Changes>::default();
-    for _ in 0..BATCH_RECORDS {
-        let Some(message) = reader.next(input)? else {
-            *next = reader.position(input)?;
-            break;
-        };
-        *next = message.offset + 1;
-        let Place { owner, number, label, keys } = (projection.place)(&message.value)?;
-        let changes = batch.entry(owner).or_default();
-        changes.version = *next;
-        changes.rows.insert(number, StoreRow { number, version: *next, body: message.value });
-        keys.into_iter().for_each(|key| _ = changes.numbers_by_key.entry(key).or_default().insert(number));
-        changes.labels.insert(number, label);
-    }
-    Ok(batch)
 }

@@ -137,8 +137,10 @@ impl Changes {
         let mut rows: Vec<_> = self.by_key.iter().map(|(key, (keep, value))| (*key, *keep, &**value)).collect();
         rows.sort_unstable_by_key(|(key, ..)| *key);
         // A row that reopens leaves its closed copy behind. That is harmless, as the stage looks in memory first.
-        let closed = rows.iter().filter(|(_, keep, _)| keep.is_closed());
-        saved.closed.write(&mut closed.map(|(key, _, value)| (disk_key(key), Some(*value))))?;
+        let closed = rows.iter().filter(|(_, keep, _)| keep.is_closed() || *keep == Keep::Dropped);
+        saved
+            .closed
+            .write(&mut closed.map(|(key, keep, value)| (disk_key(key), keep.is_closed().then_some(*value))))?;
         // Second, so that a crash in between leaves the old manifest, and the replay writes both again.
         let open = rows
             .iter()

@@ -1,13 +1,10 @@
 //! One job's hold on its state. The changelog is the truth; the local checkpoint only shortens the replay.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use stablepipe_schemas::{Timestamp, Topic};
+use tokio::time::Instant;
 
 use super::{Job, inputs::read_through, rows::Rows};
 use crate::{
@@ -96,7 +93,7 @@ impl Session {
         }
         read_through(&*self.log.clone(), partition, start..kept.end, job, |Message { offset, key, value, .. }| {
             let keep = match value.is_empty() {
-                true => Keep::Deleted,
+                true => Keep::Dropped,
                 false if is_open(&value)? => Keep::Open,
                 false => Keep::Closed,
             };

@@ -53,8 +53,7 @@ struct Running {
 
 impl Supervisor {
     pub fn new(tokio: Handle) -> Self {
-        let root = Job { name: String::new(), stop: CancellationToken::new(), tokio, problems: Arc::default() };
-        Self { root, running: Vec::new() }
+        Self { root: Job::new("", tokio), running: Vec::new() }
     }
 
     /// Gives the current problems, by job.
@@ -67,13 +66,13 @@ impl Supervisor {
         self.running.push(self.root.spawn(name.into(), work));
     }
 
-    /// Runs `work` for each partition of `topics` for as long as `group` gives it to this process.
+    /// Runs `work` for each partition of `topics` for as long as `group` gives it to this process. It may block.
     pub fn share(
         &mut self,
         log: Arc<dyn Log>,
         group: &'static str,
         topics: Vec<Topic>,
-        work: impl Fn(&Partition, &Job) -> Result<(), Fault> + Send + Sync + 'static,
+        work: impl AsyncFn(&Partition, &Job) -> Result<(), Fault> + Send + Sync + 'static,
     ) {
         let work = Arc::new(work);
         self.spawn(group, move |job| {
@@ -82,14 +81,18 @@ impl Supervisor {
             job.report(Ok(()));
             while !job.is_stopping() {
                 let assigned = membership.poll(TICK)?;
-                held.retain(|partition, _| assigned.contains(partition));
+                // All are told before any is waited for, as their new owners are starting already.
+                let lost: Vec<_> = held.extract_if(.., |partition, _| !assigned.contains(partition)).collect();
+                lost.iter().for_each(|(_, running)| running.job.stop.cancel());
+                drop(lost);
                 for partition in assigned {
                     let name = match &partition.topic {
                         Topic::ChainRaw(chain) => format!("{group}.{chain}"),
                         _ => format!("{group}.{}", partition.index),
                     };
                     let work = work.clone();
-                    held.entry(partition.clone()).or_insert_with(|| job.spawn(name, move |job| work(&partition, job)));
+                    held.entry(partition.clone())
+                        .or_insert_with(|| job.spawn(name, move |job| job.tokio.block_on(work(&partition, job))));
                 }
             }
             Ok(())
@@ -105,6 +108,15 @@ impl Drop for Supervisor {
 }
 
 impl Job {
+    /// One that no supervisor runs.
+    pub fn new(name: &str, tokio: Handle) -> Self {
+        Self { name: name.into(), stop: CancellationToken::new(), tokio, problems: Arc::default() }
+    }
+
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -126,8 +138,12 @@ impl Job {
     }
 
     /// `None` if the job was told to stop first.
+    pub async fn unless_stopped<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        self.stop.run_until_cancelled(future).await
+    }
+
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        self.tokio.block_on(self.stop.run_until_cancelled(future))
+        self.tokio.block_on(self.unless_stopped(future))
     }
 
     pub fn sleep(&self, span: Duration) {

@@ -127,3 +127,19 @@ fn a_command_may_be_plain_json() {
         ("2027-01-01T00:05:00.000Z".into(), r#"{"n": 12345678901234567890123}"#.into())
     );
 }
+
+#[test]
+fn an_idempotency_key_is_kept_for_thirty_days_and_then_its_order_still_cannot_be_doubled() {
+    let mut shop = Shop::empty(1);
+    shop.import("acme", BASE, AddressMode::Shared, &[1]);
+    let mut wishes = Vec::new();
+    for day in 0..100 {
+        wishes.push(CreateOrder { idempotency_key: Some(format!("key-{day}")), ..shop.wish(&format!("{}", day + 1)) });
+        shop.create(wishes[day].clone()).unwrap();
+        shop.wait(minutes(24 * 60));
+        shop.restart();
+    }
+    assert_eq!(shop.all::<RequestKey>().len(), 31);
+    assert!(shop.create(wishes[70].clone()).is_ok());
+    assert_eq!(shop.create(wishes[60].clone()).unwrap_err().code, MerchantOrderIdUsed);
+}

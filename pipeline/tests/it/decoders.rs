@@ -84,3 +84,11 @@ fn each_family_takes_only_its_own_addresses_and_hashes() {
     assert_eq!(Family::Tron.parse_tx_hash(&format!("0x{hash}")), Ok(hash.to_lowercase()));
     assert!(Family::Solana.parse_tx_hash(&hash).is_err());
 }
+
+#[test]
+fn an_account_that_moves_another_token_and_is_then_opened_again_pays_nothing() {
+    let open = [&[18], MERCHANT.bytes()].concat();
+    let instructions =
+        [(&[2, 1, 0][..], moving(3, 9)), (&[1, 2, 0], moving(3, 9)), (&[1, 0, 0], vec![9]), (&[1, 3], open)];
+    assert_eq!(decode(&instructions, &[], &[(1, MERCHANT, 0)]), []);
+}

@@ -34,7 +34,7 @@ impl Wire {
     fn round(&mut self, mut answer: impl FnMut(i64) -> Option<i32>) -> Vec<i64> {
         while let next = self.lane.next_unread(Stream::Events) as usize
             && next < self.orders.len()
-            && self.lane.is_hungry(Stream::Events, 256)
+            && self.lane.takes_more(Stream::Events, 256, self.now)
         {
             let order = OrderId(u128::from(self.orders[next]).to_be_bytes());
             self.lane.admit(Stream::Events, Some(order), self.ledger[next].as_ref());
@@ -90,7 +90,7 @@ fn an_unreachable_endpoint_is_probed_singly_holds_little_and_drains_when_it_retu
     let mut wire = Wire::waiting(Duration::from_hours(24), &orders, Vec::new());
     let sizes: Vec<_> = (0..3000).map(|_| wire.round(|_| None).len()).collect();
     assert!(sizes[0] == 16 && sizes[1..].iter().all(|size| *size <= 1));
-    assert_eq!(wire.lane.next_unread(Stream::Events), 1024);
+    assert!((1024..1100).contains(&wire.lane.next_unread(Stream::Events)));
     assert!(sizes[2900..].iter().sum::<usize>() >= 8, "a probe a minute");
 
     let sizes: Vec<_> = (0..200).map(|_| wire.round(|_| Some(200)).len()).collect();
@@ -158,4 +158,14 @@ fn whatever_fails_restarts_or_is_replayed_all_ends_and_no_success_is_sent_again(
         }
         assert!((0..60).all(|number| wire.row(number).has_ended()), "seed {seed}");
     }
+}
+
+#[test]
+fn thousands_of_bad_events_hold_up_no_good_one_and_keep_to_their_schedule() {
+    let orders: Vec<_> = (0..4000).collect();
+    let mut wire = Wire::waiting(Duration::from_hours(24), &orders, Vec::new());
+    let is_bad = |sequence| sequence < 3000 && sequence % 100 != 99;
+    (0..8000).for_each(|_| drop(wire.round(|sequence| Some(if is_bad(sequence) { 502 } else { 200 }))));
+    assert!((3000..4000).all(|sequence| wire.row(sequence).status == Succeeded));
+    assert!((0..3000).all(|sequence| wire.row(sequence).attempt_count <= 3));
 }

@@ -144,6 +144,7 @@ impl Shop {
                 ((record.partition.topic.clone(), record.key.to_vec()), record.value.unwrap_or_default().to_vec());
             self.checkpoint_sees(&record);
             match record.keep {
+                Some(Keep::Dropped) => drop(self.rows.0.remove(&key)),
                 Some(Keep::Deleted) => assert!(self.rows.0.remove(&key).is_some(), "a tombstone follows its row"),
                 Some(keep) => {
                     assert_eq!(
@@ -168,7 +169,7 @@ impl Shop {
         let key = (record.partition.topic.clone(), record.key.to_vec());
         match record.keep {
             Some(Keep::Open) => drop(self.saved_open.insert(key, record.value.unwrap().to_vec())),
-            Some(Keep::Closed | Keep::Deleted) => drop(self.saved_open.remove(&key)),
+            Some(Keep::Closed | Keep::Deleted | Keep::Dropped) => drop(self.saved_open.remove(&key)),
             Some(Keep::Passing | Keep::Passed) | None => {}
         }
     }

@@ -44,6 +44,8 @@ text_enum! {
         Disabled = "disabled",
         /// Hidden, but still watched: a payer may yet send to it.
         Deleted = "deleted",
+        /// Available again some time after a restore. It is shown as disabled.
+        Resting = "resting",
     }
 }
 

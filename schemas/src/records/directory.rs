@@ -11,6 +11,7 @@ pub struct Deployment {
     #[serde(with = "serde_bytes")]
     pub master_key_check: Vec<u8>,
     pub schema_ids: Vec<u32>,
+    pub is_importing: bool,
 }
 
 /// When a chain was first configured. No instruction on it is older.

@@ -85,6 +85,8 @@ text_enum! {
         ExceptionResolved = "exception.resolved",
         /// Sent on request, and never in `payment.events`.
         Ping = "webhook.ping",
+        /// Stands in the store for an event that retention took before the sink had it.
+        Lost = "webhook.lost",
     }
 }
 

@@ -85,6 +85,8 @@ pub enum Action {
         id: String,
         idempotency_key: String,
         payer: Option<Payer>,
+        /// Anyone may have asked, so it must leave the merchant addresses of its own.
+        is_public: bool,
     },
     CreateEndpoint(Endpoint),
     ChangeEndpoint(String, EndpointChange),
@@ -95,6 +97,10 @@ pub enum Action {
         after: Option<i64>,
     },
     ReportDeadLetter(DeliveryReport),
+    /// For all of the shard's tenants.
+    RestAddresses {
+        until: Timestamp,
+    },
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -114,6 +120,8 @@ pub enum EndpointChange {
         reason: DisabledReason,
         since: Option<Timestamp>,
     },
+    /// Each secret as it is sealed now, and as it is to be.
+    Reseal(Vec<(Vec<u8>, Vec<u8>)>),
     Enable,
     Delete,
 }

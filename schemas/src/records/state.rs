@@ -17,10 +17,13 @@ pub struct Counters {
     pub exceptions: i64,
     pub addresses: i64,
     pub events: i64,
-    pub request_keys: i64,
     pub transfers: i64,
     pub refunds: i64,
     pub links: i64,
+    pub open_exceptions: i64,
+    /// The ends of the queue of idempotency keys.
+    pub oldest_key: Option<RequestKeyId>,
+    pub newest_key: Option<RequestKeyId>,
 }
 
 has_tenant!(Counters, Policy);
@@ -34,10 +37,12 @@ impl Counters {
             exceptions: 0,
             addresses: 0,
             events: 0,
-            request_keys: 0,
             transfers: 0,
             refunds: 0,
             links: 0,
+            open_exceptions: 0,
+            oldest_key: None,
+            newest_key: None,
         }
     }
 }
@@ -81,6 +86,8 @@ impl Row for Policy {
 pub struct RequestKey {
     pub id: RequestKeyId,
     pub payment_order_id: OrderId,
+    pub at: Timestamp,
+    pub next: Option<RequestKeyId>,
 }
 
 keyed_by_id!(RequestKey, RequestKeyId, EngineState, |_| false);
@@ -129,6 +136,10 @@ pub struct Positions {
     pub offsets: BTreeMap<String, i64>,
 }
 
+impl Positions {
+    pub const KEY: &str = "positions";
+}
+
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct AddressOwner {
     pub env: Env,
@@ -167,5 +178,21 @@ impl Row for Claims {
 
     fn write_key((): &(), key: &mut Vec<u8>) {
         key.extend(b"claims");
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Rest {
+    pub until: Option<Timestamp>,
+}
+
+impl Row for Rest {
+    type Id = ();
+    const TOPIC: Topic = Topic::EngineState;
+
+    fn id(&self) {}
+
+    fn write_key((): &(), key: &mut Vec<u8>) {
+        key.extend(b"rest");
     }
 }

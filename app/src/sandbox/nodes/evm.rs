@@ -18,7 +18,7 @@ pub fn answer(view: &View, method: &str, params: &Value) -> Answer {
         }
         "eth_getLogs" => {
             let block = view.blocks.iter().rev().find(|block| argument["blockHash"] == block.hash.to_string());
-            let block = block.ok_or((-32000, "unknown block; ask by hash"))?;
+            let block = block.ok_or((-32000, "ask by the hash of a block that is in the chain"))?;
             view.chain.note_served(block);
             Ok(logs(block).into())
         }

@@ -56,6 +56,10 @@ impl EvmNode {
                 break;
             }
         }
+        let is_unexplained = block.may_have_transfers(&self.contracts) == Some(true) && !gathered.explains_bloom();
+        if is_whole && is_unexplained && gathered.count() == 0 && self.doubts.insist(number, 1) {
+            return Err(self.transport.fault(format_args!("gave receipts that lack logs of block {number}")));
+        }
         if is_whole || is_blank {
             return Ok(gathered.finish());
         }

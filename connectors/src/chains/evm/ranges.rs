@@ -68,6 +68,7 @@ impl EvmNode {
                     self.width.lock().note_success();
                 }
                 Err(error @ CallError { kind: Kind::Throttled, .. }) => return Err(error.into()),
+                Err(CallError { kind: Kind::Lagging, .. }) => break,
                 Err(CallError { kind, .. }) => {
                     *self.width.lock() = Width { blocks: width / 2, successes: 0 };
                     if kind == Kind::Silent {

@@ -102,7 +102,7 @@ impl SolanaNode {
     /// A node says the same of a slot that was skipped and of one that it lacks. Only the next block's parent tells.
     async fn first_from(&self, slot: i64, is_final: bool, details: &str) -> Result<Slot, Fault> {
         let found = match self.read_slot(slot, is_final, details).await {
-            Err(error @ CallError { kind: Kind::Refused, .. }) => {
+            Err(error @ CallError { kind: Kind::Refused | Kind::Lagging, .. }) => {
                 let mut next = self.filled_slots(slot, slot + 64, is_final).await?;
                 if next.is_empty() {
                     next = self.filled_slots(slot, i64::MAX, is_final).await?;
@@ -147,7 +147,10 @@ impl Node for SolanaNode {
             &self.chain,
             NetworkId::Genesis(self.transport.call("getGenesisHash", json!([])).await?),
             &self.transport,
-        )?;
+        )
+    }
+
+    async fn check_tokens(&self) -> Result<(), Fault> {
         let built_in = chains::built_in(&self.chain.name);
         let is_built_in = |mint| built_in.as_ref().is_some_and(|chain| chain.token_at(mint).is_some());
         // A Token-2022 mint's transfers would go unseen.

@@ -46,6 +46,9 @@ pub enum Operation {
         mint: Address,
         owner: Address,
     },
+    Close {
+        account: Address,
+    },
     HandOver {
         account: Address,
         owner: Address,
@@ -98,6 +101,7 @@ fn from_bytes(data: &[u8], accounts: &[Address]) -> Option<Operation> {
         (16 | 18, &[account, mint, ..], _) => {
             Some(Operation::Open { account, mint, owner: Address::Solana(*rest.first_chunk()?) })
         }
+        (9, &[account, ..], _) => Some(Operation::Close { account }),
         // SetAuthority.
         (6, &[account, ..], [ACCOUNT_OWNER, 1, owner @ ..]) => {
             Some(Operation::HandOver { account, owner: Address::Solana(*owner.first_chunk()?) })
@@ -120,6 +124,7 @@ fn from_parsed(parsed: &Value) -> Option<Operation> {
         "initializeAccount" | "initializeAccount2" | "initializeAccount3" => {
             Some(Operation::Open { account: key("account")?, mint: key("mint")?, owner: key("owner")? })
         }
+        "closeAccount" => Some(Operation::Close { account: key("account")? }),
         "setAuthority" if info["authorityType"] == "accountOwner" => {
             Some(Operation::HandOver { account: key("account")?, owner: key("newAuthority")? })
         }

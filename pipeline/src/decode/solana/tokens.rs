@@ -1,7 +1,7 @@
 //! Follows the token accounts of one transaction through its instructions.
 //!
-//! The owner that counts is the one at the time of the transfer. By the owner at the end, anyone could pass tokens
-//! through an account of their own, hand the empty account to a merchant, and so seem to have paid.
+//! The owner and the mint that count are those at the time of the transfer. By those at the end, anyone could pass
+//! worthless tokens through an account, open it again as a merchant's USDC account, and so seem to have paid.
 
 use std::{collections::BTreeMap, fmt::Arguments};
 
@@ -23,7 +23,8 @@ pub struct Tokens<'a> {
 
 #[derive(Clone, Copy)]
 struct Account {
-    mint: Address,
+    /// `None` while it is not known to be open.
+    mint: Option<Address>,
     owner: Address,
     before: u64,
     after: u64,
@@ -39,7 +40,7 @@ impl<'a> Tokens<'a> {
 
     fn account(&mut self, address: Address, mint: Address, owner: Address) -> &mut Account {
         self.accounts.entry(address).or_insert(Account {
-            mint,
+            mint: None,
             owner,
             before: 0,
             after: 0,
@@ -53,6 +54,7 @@ impl<'a> Tokens<'a> {
         let account = self.account(address, mint, owner);
         *if is_after { &mut account.after } else { &mut account.before } = units;
         account.reported = (mint, owner);
+        account.mint = account.mint.or((!is_after).then_some(mint));
     }
 
     pub fn run(&mut self, path: Arguments, instruction: &Instruction, keys: &[Address]) {
@@ -60,7 +62,10 @@ impl<'a> Tokens<'a> {
             match operation {
                 Operation::Open { account, mint, owner } => {
                     let account = self.account(account, mint, owner);
-                    (account.mint, account.owner) = (mint, owner);
+                    (account.mint, account.owner) = (Some(mint), owner);
+                }
+                Operation::Close { account } => {
+                    self.accounts.entry(account).and_modify(|account| account.mint = None);
                 }
                 Operation::HandOver { account, owner } => {
                     self.accounts.entry(account).and_modify(|account| account.owner = owner);
@@ -77,7 +82,10 @@ impl<'a> Tokens<'a> {
 
     fn transfer(&mut self, path: Name, source: Option<Address>, destination: Option<Address>, amount: u64) {
         let [from, to] = [source, destination].map(|address| self.accounts.get(&address?).copied());
-        let Some(mint) = to.or(from).map(|account| account.mint).filter(|mint| self.mints.has(*mint)) else { return };
+        let Some(mint) = [to, from].into_iter().find_map(|account| account?.mint).filter(|mint| self.mints.has(*mint))
+        else {
+            return;
+        };
         for (address, change) in [(source, -i128::from(amount)), (destination, amount.into())] {
             address.and_then(|address| self.accounts.get_mut(&address)).into_iter().for_each(|it| it.moved += change);
         }

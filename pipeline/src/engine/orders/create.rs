@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use stablepipe_schemas::{
-    Checkout, CreateOrder, Fingerprint, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey, RequestKeyId, Status,
-    Step, Tenant,
+    Checkout, Counters, CreateOrder, Fingerprint, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey,
+    RequestKeyId, Status, Step, Tenant,
 };
 
 use super::{Orders, allocate::allocate, announce, validate::validate};
@@ -11,6 +13,8 @@ use crate::{
         turn::{Declined, Turn},
     },
 };
+
+const KEY_LIFE: Duration = Duration::from_hours(30 * 24);
 
 impl Orders {
     pub fn create(
@@ -32,7 +36,7 @@ impl Orders {
         let namesake =
             if own_key.is_some() { Some(OrderId::for_merchant(tenant, key)) } else { is_taken.then_some(id) };
         let counters = turn.counters(tenant);
-        let stored_key = (counters.request_keys > 0).then(|| RequestKeyId::of(&tenant.scope(key)));
+        let stored_key = counters.newest_key.is_some().then(|| RequestKeyId::of(&tenant.scope(key)));
         if let Some(original) = self.created_with(stored_key, namesake, turn)? {
             if original.request_digest != request_digest || original.checkout.as_deref() != checkout.as_ref() {
                 return Err(Refusal::key_reused().into());
@@ -77,14 +81,36 @@ impl Orders {
             checkout: checkout.map(Box::new),
         };
         if let Some(key) = own_key {
-            turn.next(tenant, |counters| &mut counters.request_keys);
-            self.request_keys.put(RequestKey { id: RequestKeyId::of(&tenant.scope(key)), payment_order_id: id });
+            let key =
+                RequestKey { id: RequestKeyId::of(&tenant.scope(key)), payment_order_id: id, at: turn.now, next: None };
+            self.keep_key(tenant, key, turn)?;
         }
         instructions.open(&order);
         self.deadlines.arm(&order, |_| true);
         announce(&order, None, None, turn);
         self.table.put_announced(order.clone());
         Ok(order)
+    }
+
+    /// Keys form a queue, and each new one clears old ones from its front.
+    fn keep_key(&mut self, tenant: &Tenant, key: RequestKey, turn: &mut Turn) -> Result<(), Fault> {
+        let Counters { mut oldest_key, newest_key, .. } = turn.counters(tenant);
+        for _ in 0..2 {
+            let oldest = oldest_key.map(|id| self.request_keys.fetch(&id, turn.archive)).transpose()?.flatten();
+            let Some(&RequestKey { id, next: Some(next), .. }) = oldest.filter(|it| it.at + KEY_LIFE < turn.now) else {
+                break;
+            };
+            self.request_keys.remove(&id, turn.out);
+            oldest_key = Some(next);
+        }
+        if let Some(id) = newest_key {
+            self.request_keys.fetch(&id, turn.archive)?;
+            self.request_keys.edit(&id).next = Some(key.id);
+        }
+        let counters = turn.edit_counters(tenant);
+        (counters.oldest_key, counters.newest_key) = (oldest_key.or(Some(key.id)), Some(key.id));
+        self.request_keys.put(key);
+        Ok(())
     }
 
     /// The order that an idempotency key made. Most clients use the merchant's order id as the key, and then the

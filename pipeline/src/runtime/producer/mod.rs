@@ -4,19 +4,17 @@ mod fork;
 mod halt;
 mod owners;
 mod poller;
+mod roster;
 mod start;
 mod watcher;
 mod witness;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use stablepipe_schemas::{BlockHeader, Name, Timestamp, Topic};
+use tokio::time::Instant;
 use tokio::{sync::Notify, task::JoinSet};
 
 use self::poller::Poller;
@@ -28,7 +26,7 @@ use crate::{
     ports::{BlockRef, Node, Partition, Ports, wall_clock},
 };
 
-const GROUP: &str = "producer";
+pub(super) const GROUP: &str = "producer";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -41,7 +39,6 @@ pub struct Source {
     pub start_before: Timestamp,
     /// Asks about the managed addresses, in place of reading whole blocks.
     pub watches_addresses: bool,
-    pub wants_second_opinion: bool,
 }
 
 #[derive(Clone)]
@@ -65,10 +62,10 @@ pub fn start_producers(
     let (ports, board) = (ports.clone(), StatusBoard::default());
     if !topics.is_empty() {
         let board = board.clone();
-        supervisor.share(ports.log.clone(), GROUP, topics.clone(), move |partition, job| {
+        supervisor.share(ports.log.clone(), GROUP, topics.clone(), async move |partition, job| {
             let index =
                 topics.iter().position(|topic| *topic == partition.topic).expect("only these topics are shared");
-            let result = produce(&sources[index], &ports, &directory, &board, job);
+            let result = run_producer(&sources[index], &ports, &directory, &board, job).await;
             board.lock().remove(&sources[index].chain.name);
             result
         });
@@ -76,7 +73,13 @@ pub fn start_producers(
     board
 }
 
-fn produce(source: &Source, ports: &Ports, directory: &Directory, board: &StatusBoard, job: &Job) -> Result<(), Fault> {
+pub async fn run_producer(
+    source: &Source,
+    ports: &Ports,
+    directory: &Directory,
+    board: &StatusBoard,
+    job: &Job,
+) -> Result<(), Fault> {
     let Chain { name, poll_interval, .. } = &source.chain;
     let changelog = Partition::new(Topic::ChainState(name.clone()), 0);
     let mut session = Session::open(ports, GROUP, vec![changelog], |_| Ok(true), job)?;
@@ -85,7 +88,7 @@ fn produce(source: &Source, ports: &Ports, directory: &Directory, board: &Status
         rows.push(row.to_vec());
         Ok(())
     })?;
-    directory.catch_up(Instant::now())?;
+    directory.catch_up(std::time::Instant::now())?;
     let mut poller = Poller::new(source, Follower::restore(name.clone(), &rows)?, &*ports.log, directory, job)?;
 
     let (bell, mut subscriptions) = (Arc::new(Notify::new()), JoinSet::new());
@@ -93,8 +96,8 @@ fn produce(source: &Source, ports: &Ports, directory: &Directory, board: &Status
     subscriptions.spawn_on(async move { join_all(nodes.all().iter().map(|node| node.ring(&rung))).await }, job.tokio());
 
     let (mut failures, mut logged_at, mut started) = (0, Instant::now(), Instant::now());
-    let mut published_before = None;
-    while let Some(polled) = job.block_on(poller.poll()) {
+    let mut progress = poller.progress();
+    while let Some(polled) = job.unless_stopped(poller.poll()).await {
         // What was read before a failure is good.
         if let Some(follower) = &mut poller.follower {
             follower.flush(&mut poller.out);
@@ -105,9 +108,6 @@ fn produce(source: &Source, ports: &Ports, directory: &Directory, board: &Status
         }
         job.report(polled.as_ref().map(drop));
         if let Some(status) = poller.status() {
-            if published_before.replace(status.published_block) != Some(status.published_block) {
-                failures = 0;
-            }
             if status.blocks_behind == 0 {
                 logged_at = Instant::now();
             } else if logged_at.elapsed() > PROGRESS_INTERVAL {
@@ -116,17 +116,21 @@ fn produce(source: &Source, ports: &Ports, directory: &Directory, board: &Status
             }
             show(name, status, board);
         }
+        if std::mem::replace(&mut progress, poller.progress()) != progress {
+            failures = 0;
+        }
         match polled {
             Ok(has_more) => {
                 failures = 0;
                 let wait = if has_more { Duration::ZERO } else { poll_interval.saturating_sub(started.elapsed()) };
-                job.block_on(async { tokio::time::timeout(wait, bell.notified()).await });
+                job.unless_stopped(tokio::time::timeout(wait, bell.notified())).await;
             }
             Err(_) => {
                 // Each node gets a turn before the pause grows.
                 failures += 1;
                 let rounds = (failures / source.nodes.all().len()).min(8);
-                job.sleep((*poll_interval.min(&Duration::from_millis(100)) * (1 << rounds)).min(LONGEST_PAUSE));
+                let pause = *poll_interval.min(&Duration::from_millis(100)) * (1 << rounds);
+                job.unless_stopped(tokio::time::sleep(pause.min(LONGEST_PAUSE))).await;
             }
         }
         started = Instant::now();

@@ -1,12 +1,13 @@
 //! One look at a chain, of any family: which node to ask, what is new, and what has become final.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::{
     TryStreamExt,
     future::{join, join_all},
 };
 use stablepipe_schemas::BlockHeader;
+use tokio::time::Instant;
 
 use super::{
     ChainStatus, Source,
@@ -48,6 +49,8 @@ pub struct Poller<'a> {
     is_checked: bool,
     in_flight: usize,
     dissents: usize,
+    /// How often the lowest block that is not final was read again, because two nodes differ on it.
+    rereads: usize,
     head: Option<BlockHeader>,
     marked_at: Option<Instant>,
     moved_at: Instant,
@@ -72,6 +75,7 @@ impl<'a> Poller<'a> {
             is_checked: false,
             in_flight: FIRST_IN_FLIGHT,
             dissents: 0,
+            rereads: 0,
             head: None,
             marked_at: None,
             moved_at: Instant::now(),
@@ -90,6 +94,11 @@ impl<'a> Poller<'a> {
             blocks_behind: self.head.as_ref().map_or(0, |head| (head.number - published_block).max(0)),
             node: self.nodes.current().label().into(),
         })
+    }
+
+    /// It changes whenever a poll gets anywhere, even one that then fails.
+    pub fn progress(&self) -> (Option<i64>, Option<usize>) {
+        (self.follower.as_ref().map(|it| it.cursor().next), self.watcher.as_ref().map(|it| it.listings))
     }
 
     /// Reads up to one commit's worth, and says whether there is more.
@@ -114,7 +123,7 @@ impl<'a> Poller<'a> {
 
     async fn look(&mut self) -> Result<bool, Trouble> {
         if !std::mem::replace(&mut self.is_checked, true) {
-            self.nodes.pick().await?;
+            self.nodes.pick().await?.check_tokens().await?;
         }
         let (source, node, out) = (self.source, self.nodes.current(), &mut self.out);
         if let Some(follower) = &mut self.follower
@@ -134,6 +143,11 @@ impl<'a> Poller<'a> {
             return watcher.poll(follower, head, &self.nodes, out).await.map(|()| false);
         }
 
+        // When addresses were watched, the last head was published and not remembered.
+        let last_held = follower.held(..).next_back().map(|block| block.header.number);
+        if let Some(number) = last_held.filter(|_| follower.cursor().swept.is_some()) {
+            follower.roll_back(number, out);
+        }
         follower.set_swept(None);
         let next = follower.cursor().next;
         let wants_marks = head.number >= next || self.marked_at.is_none_or(|at| at.elapsed() > IDLE_MARK_INTERVAL);
@@ -144,7 +158,9 @@ impl<'a> Poller<'a> {
         // Not every network has a safe mark, and the final one stands in for it.
         follower.mark(safe.ok().flatten(), None, out);
         let mut has_more = match finalized? {
-            Some(mark) if source.wants_second_opinion => witness::finalize(follower, &self.nodes, &mark, out).await?,
+            Some(mark) if source.nodes.wants_second_opinion => {
+                witness::finalize(follower, &self.nodes, &mark, &mut self.rereads, out).await?
+            }
             mark => {
                 follower.mark(None, mark, out);
                 follower.has_final_blocks_left()
@@ -226,6 +242,14 @@ async fn follow(
             return roll_back(follower, block.header.number - 1, node, out).await;
         }
         follower.extend(block.header, block.contents, out);
+    }
+    if span.first <= span.last && follower.cursor().next == span.first {
+        return Err(Fault::Retry(format!(
+            "{} lists no block from {} on; it lags, or has pruned them",
+            node.label(),
+            span.first
+        ))
+        .into());
     }
     Ok(())
 }

@@ -1,27 +1,26 @@
 //! Follows Solana by asking about the managed addresses. It publishes the blocks that hold their transactions, and the
 //! head, whose time lets orders expire: so no head is published before every address is known through it.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
-use stablepipe_schemas::{Address, BlockHeader, ManagedAddress, Record, SplTransfer, Timestamp, Topic};
+use stablepipe_schemas::{Address, BlockHeader, ManagedAddress, SplTransfer, Timestamp};
+use tokio::time::Instant;
 
 use super::{
     Source,
     fork::{Trouble, agrees, roll_back},
     header,
     owners::Owner,
+    roster::Roster,
     witness,
 };
 use crate::{
     Batch, Fault,
     follower::Follower,
-    ports::{Accounts, BlockRef, End, Log, Partition, Reader},
-    runtime::{Job, Nodes, supervisor::TICK},
+    ports::{Accounts, BlockRef, Log, Node},
+    runtime::{Job, Nodes},
 };
 
 const OWNERS_IN_FLIGHT: usize = 8;
@@ -34,14 +33,14 @@ const SLOTS_LISTED_AGAIN: i64 = 1000;
 
 pub struct Watcher<'a> {
     source: &'a Source,
-    log: &'a dyn Log,
-    job: &'a Job,
-    partitions: Vec<Partition>,
-    reader: Box<dyn Reader>,
-    managed: HashSet<Address>,
+    roster: Roster<'a>,
+    /// Each address's place in `owners`.
+    places: HashMap<Address, usize>,
     owners: Vec<Owner>,
     has_loaded: bool,
     turn: usize,
+    /// How many have succeeded.
+    pub listings: usize,
     /// When the last poll ended, and the time of its head.
     last_poll: Option<(Instant, Timestamp)>,
     /// By slot and signature.
@@ -50,15 +49,11 @@ pub struct Watcher<'a> {
 
 impl<'a> Watcher<'a> {
     pub fn new(source: &'a Source, log: &'a dyn Log, job: &'a Job) -> Result<Self, Fault> {
-        let partitions: Vec<_> = (0..log.shards()).map(|shard| Partition::new(Topic::Addresses, shard)).collect();
-        let start = |partition: &Partition| Ok((partition.clone(), log.offsets(partition, End::Stable)?.start));
         Ok(Self {
-            reader: log.reader(&partitions.iter().map(start).collect::<Result<Vec<_>, Fault>>()?)?,
             source,
-            log,
-            job,
-            partitions,
-            managed: HashSet::default(),
+            roster: Roster::new(&source.chain.name, log, job)?,
+            places: HashMap::default(),
+            listings: 0,
             owners: Vec::new(),
             has_loaded: false,
             turn: 0,
@@ -87,13 +82,16 @@ impl<'a> Watcher<'a> {
             return Ok(());
         }
         let node = nodes.current();
-        let accounts = node.accounts().expect("only Solana is watched");
+        let accounts = accounts_of(node);
         let swept = follower.cursor().swept.unwrap_or(follower.cursor().next - 1);
         follower.set_swept(Some(swept));
         // After the head was read, so that every address that a payer could know by then is here.
         self.read_addresses(accounts, swept)?;
 
         let mut mark = header(node, BlockRef::Finalized).await?;
+        if mark.number > head.number {
+            (mark, _) = accounts.block_from(head.number, true, false).await?;
+        }
         if let Some(number) = replaced_block(follower, head, &mark, nodes).await? {
             let rolled_back = roll_back(follower, number, node, out).await;
             self.start_over(follower);
@@ -102,10 +100,10 @@ impl<'a> Watcher<'a> {
         let listed = self.list(accounts, head, mark.number).await;
         self.last_poll.iter_mut().for_each(|(at, _)| *at = Instant::now());
         listed?;
-        self.publish(follower, head, mark.number, accounts, out).await?;
+        self.publish(follower, head, mark.number, nodes, out).await?;
 
         let mut judges = vec![node];
-        if self.source.wants_second_opinion {
+        if nodes.wants_second_opinion {
             let witness;
             (witness, mark) = witness::summon(nodes, &mark).await?;
             judges.push(witness);
@@ -113,8 +111,7 @@ impl<'a> Watcher<'a> {
         let ripe: Vec<_> =
             follower.unfinalized().map(|it| it.header.clone()).filter(|it| it.number <= mark.number).collect();
         for (ours, judge) in ripe.iter().flat_map(|ours| judges.iter().map(move |judge| (ours, *judge))) {
-            let (theirs, _) =
-                judge.accounts().expect("it is of the same chain").block_from(ours.number, true, false).await?;
+            let (theirs, _) = accounts_of(judge).block_from(ours.number, true, false).await?;
             if theirs.hash != ours.hash && judge.label() != node.label() {
                 return Err(witness::disagreement(nodes, judge, ours.number).into());
             } else if theirs.hash != ours.hash {
@@ -130,20 +127,12 @@ impl<'a> Watcher<'a> {
     }
 
     fn read_addresses(&mut self, node: &dyn Accounts, swept: i64) -> Result<(), Fault> {
-        for (input, partition) in self.partitions.iter().enumerate() {
-            let end = self.log.offsets(partition, End::Stable)?.end;
-            while self.reader.position(input)? < end {
-                let Some(message) = self.reader.next(input)? else {
-                    self.job.check_running()?;
-                    self.reader.wait(TICK / 10)?;
-                    continue;
-                };
-                let ManagedAddress { chain, address, watched_after, .. } = ManagedAddress::decode(&message.value)?;
-                if chain == self.source.chain.name && self.managed.insert(address) {
-                    let floor = watched_after.filter(|slot| self.has_loaded || *slot > swept).unwrap_or(swept);
-                    self.owners.push(Owner::new(address, node.usual_accounts(address), floor));
-                }
-            }
+        for ManagedAddress { address, watched_after, .. } in self.roster.catch_up()? {
+            self.places.entry(address).or_insert_with(|| {
+                let floor = watched_after.filter(|slot| self.has_loaded || *slot > swept).unwrap_or(swept);
+                self.owners.push(Owner::new(address, node.usual_accounts(address), floor));
+                self.owners.len() - 1
+            });
         }
         self.has_loaded = true;
         Ok(())
@@ -167,21 +156,23 @@ impl<'a> Watcher<'a> {
             self.owners[self.turn].is_due = true;
         }
 
+        // This head may expire their orders, so no balance is trusted to tell all.
+        for place in self.roster.take_ending(head.time).filter_map(|address| self.places.get(&address)) {
+            self.owners[*place].is_due = true;
+        }
+
         let started = Instant::now();
         let due = self.owners.iter_mut().filter(|owner| owner.needs_listing());
         let mut listings =
             stream::iter(due).map(|owner| owner.list(node, head.number, finalized)).buffer_unordered(OWNERS_IN_FLIGHT);
-        let result = loop {
-            match listings.next().await {
-                Some(Ok(found)) => {
-                    found.into_iter().filter(|(_, it)| !it.transfers.is_empty()).for_each(|(signature, effects)| {
-                        self.unpublished.entry(effects.slot).or_default().insert(signature, effects.transfers);
-                    })
-                }
-                Some(Err(fault)) => break Err(fault),
-                None => break Ok(()),
+        let mut result = Ok(());
+        while let Some(listed) = listings.next().await {
+            let Ok(found) = listed.map_err(|fault| result = Err(fault)) else { continue };
+            self.listings += 1;
+            for (signature, effects) in found.into_iter().filter(|(_, effects)| !effects.transfers.is_empty()) {
+                self.unpublished.entry(effects.slot).or_default().insert(signature, effects.transfers);
             }
-        };
+        }
         // The time that a long listing takes is no gap, or it would cause the next.
         self.last_poll.iter_mut().for_each(|(_, time)| *time = *time + started.elapsed());
         result
@@ -192,13 +183,23 @@ impl<'a> Watcher<'a> {
         follower: &mut Follower,
         head: &BlockHeader,
         finalized: i64,
-        node: &dyn Accounts,
+        nodes: &Nodes,
         out: &mut Batch,
     ) -> Result<(), Fault> {
+        let node = accounts_of(nodes.current());
         let finalized = finalized.max(follower.cursor().finalized.unwrap_or(0));
         while let Some(entry) = self.unpublished.first_entry().filter(|entry| *entry.key() <= head.number) {
             let slot = *entry.key();
             let (header, signatures) = node.block_from(slot, slot <= finalized, true).await?;
+            if let Some(witness) = nodes.witness(nodes.current(), 0).await? {
+                for (signature, ours) in entry.get() {
+                    let theirs = accounts_of(witness).effects(signature).await?;
+                    if (theirs.slot, &theirs.transfers) != (slot, ours) {
+                        self.start_over(follower);
+                        return Err(witness::disagreement(nodes, witness, slot));
+                    }
+                }
+            }
             let mut transactions = entry.remove();
             let transfers: Vec<_> = signatures.iter().filter_map(|it| transactions.remove(it)).flatten().collect();
             if header.number != slot || !transactions.is_empty() || follower.contradicts(&header) {
@@ -215,6 +216,10 @@ impl<'a> Watcher<'a> {
         }
         Ok(())
     }
+}
+
+fn accounts_of(node: &dyn Node) -> &dyn Accounts {
+    node.accounts().expect("only Solana is watched")
 }
 
 /// Asks about the newest block that we hold. Older ones are checked when they become final.

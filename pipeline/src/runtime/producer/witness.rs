@@ -43,6 +43,7 @@ pub async fn finalize(
     follower: &mut Follower,
     nodes: &Nodes,
     mark: &BlockHeader,
+    rereads: &mut usize,
     out: &mut Batch,
 ) -> Result<bool, Fault> {
     let Some(first) = follower.unfinalized().next().map(|it| it.header.number).filter(|first| *first <= mark.number)
@@ -62,13 +63,16 @@ pub async fn finalize(
             return Err(disagreement(nodes, witness, number));
         }
         if ours.digest != theirs.contents.digest() {
-            // Either may be wrong. The next node reads it afresh.
+            // Either may be wrong, so the next node reads it afresh. Once each has, the chain holds here.
+            *rereads += 1;
             let kept = follower.held(..number).next_back().map_or(number - 1, |it| it.header.number);
-            follower.roll_back(kept, out);
+            if *rereads < nodes.all().len() {
+                follower.roll_back(kept, out);
+            }
             return Err(disagreement(nodes, witness, number));
         }
         follower.mark(None, Some(theirs.header), out);
-        count += 1;
+        (count, *rereads) = (count + 1, 0);
     }
     Ok(count == BLOCKS_PER_STEP)
 }

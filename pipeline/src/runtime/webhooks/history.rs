@@ -7,7 +7,7 @@ use stablepipe_schemas::{
     DeliveryStatus, Endpoint, Event, EventType, Order, Record, Slot, Stream, Tenant, Timestamp, Topic,
 };
 
-use super::{Ledger, Parcel, kind_of};
+use super::{Ledger, Parcel, kind_of, retention::first_kept_cursor};
 use crate::{
     Fault,
     ports::{Store, StoreTable},
@@ -30,12 +30,19 @@ pub struct History {
     owner: String,
     /// By sequence.
     kinds: Vec<u8>,
+    first_kept: i64,
 }
 
 impl History {
     pub async fn open(store: Arc<dyn Store>, tenant: &Tenant) -> Result<Self, Fault> {
         let owner = owner(&Topic::Events, tenant);
-        Ok(Self { kinds: labels::read_all(&*store, &owner).await?, store, owner })
+        let first_kept = Self::first_kept(&*store, tenant).await?;
+        Ok(Self { kinds: labels::read_all(&*store, &owner).await?, first_kept, store, owner })
+    }
+
+    /// The events below this have passed their retention.
+    pub async fn first_kept(store: &dyn Store, tenant: &Tenant) -> Result<i64, Fault> {
+        Ok(store.cursor(&first_kept_cursor(&owner(&Topic::Events, tenant))).await?.unwrap_or(0))
     }
 
     pub fn event_count(&self) -> i64 {
@@ -72,8 +79,9 @@ impl History {
         most: usize,
     ) -> Result<Vec<i64>, Fault> {
         let (mut found, mut end) = (Vec::new(), self.event_count());
-        while end > 0 && found.len() <= most {
-            let page = Self::read_events(&*self.store, &self.owner, (end - EVENTS_PER_READ).max(0)..end).await?;
+        while end > self.first_kept && found.len() <= most {
+            let page =
+                Self::read_events(&*self.store, &self.owner, (end - EVENTS_PER_READ).max(self.first_kept)..end).await?;
             // Times ascend only roughly, as a command that took a detour keeps its own.
             end = if page.iter().all(|event| event.at < period.start) { 0 } else { end - EVENTS_PER_READ };
             let fitting = page.iter().rev().filter(|event| period.contains(&event.at) && is_wanted(event.kind));
@@ -89,11 +97,11 @@ impl History {
         let source = ledger.source(stream);
         let replay_kinds;
         let (kinds, first) = match stream {
-            Stream::Events => (&self.kinds, endpoint.first_sequence()),
+            Stream::Events => (&self.kinds, endpoint.first_sequence().max(self.first_kept)),
             Stream::Replays if endpoint.replays == 0 => return Ok(Vec::new()),
             Stream::Replays => {
                 replay_kinds = labels::read_all(store, &source).await?;
-                (&replay_kinds, 0)
+                (&replay_kinds, ledger.first_kept(stream).await?)
             }
         };
         let all = first..first.max(kinds.len() as i64);

@@ -8,6 +8,7 @@ use stablepipe_schemas::{
     Replay, ReplaySubject, Slot, Stream, Tenant, Timestamp, Topic,
 };
 
+use super::retention::first_kept_cursor;
 use crate::{
     Fault,
     ports::{Store, StoreRow, StoreTable, wall_clock},
@@ -71,7 +72,7 @@ impl Parcel {
 
 /// What a sender starts from.
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub(super) struct Standing {
+pub struct Standing {
     /// Per stream, the first delivery that may still need sending.
     pub floors: [i64; 2],
     pub failing_since: Option<Timestamp>,
@@ -101,6 +102,11 @@ impl Ledger {
     /// The owner of the stream's ledger rows.
     pub(super) fn owner(&self, stream: Stream) -> String {
         format!("{}/{}", self.endpoint, ["events", "replays"][stream as usize])
+    }
+
+    /// The stream's deliveries below this have passed their retention.
+    pub async fn first_kept(&self, stream: Stream) -> Result<i64, Fault> {
+        Ok(self.store.cursor(&first_kept_cursor(&self.source(stream))).await?.unwrap_or(0))
     }
 
     /// Those that are in the store, ascending.
@@ -168,7 +174,7 @@ impl Ledger {
         self.store.write_all(StoreTable::Deliveries, rows.collect()).await
     }
 
-    pub(super) async fn standing(&self, endpoint: &Endpoint) -> Result<Standing, Fault> {
+    pub async fn standing(&self, endpoint: &Endpoint) -> Result<Standing, Fault> {
         let mut standing = Standing { floors: [endpoint.first_sequence(), 0], failing_since: None };
         for row in self.store.read(StoreTable::Cursors, &self.endpoint.to_string(), 0..3).await? {
             match standing.floors.get_mut(row.number as usize) {
@@ -176,6 +182,7 @@ impl Ledger {
                 None => standing.failing_since = row.body.try_into().ok().map(|at| Timestamp(i64::from_be_bytes(at))),
             }
         }
+        standing.floors[0] = standing.floors[0].max(self.first_kept(Stream::Events).await?);
         standing.failing_since.take_if(|since| *since < endpoint.enabled_at);
         Ok(standing)
     }

@@ -4,11 +4,16 @@
 mod attempt;
 mod history;
 mod ledger;
+mod retention;
 mod sender;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use stablepipe_schemas::{Action, Event, EventType, Record, Replay, Request, Tenant, Topic};
 use tokio::{
@@ -22,9 +27,9 @@ pub use self::{
     ledger::{Ledger, Parcel},
 };
 use super::{
-    Directory, Supervisor,
+    Directory, Job, Supervisor,
     labels::Label,
-    projector::{Observer, Owner, Place, Projection, project},
+    projector::{Observer, Owner, Place, Projection, Projector},
 };
 use crate::{
     Batch, Fault,
@@ -32,8 +37,8 @@ use crate::{
     ports::{Courier, Log, Store, StoreTable},
 };
 
-const GROUP: &str = "webhooks";
-/// An endpoint's first request needs none of these, so endpoints that hang cannot stop the others.
+pub(super) const GROUP: &str = "webhooks";
+/// Beyond each endpoint's first few.
 const SHARED_REQUESTS: usize = 2048;
 
 pub struct Sink {
@@ -42,6 +47,7 @@ pub struct Sink {
     courier: Arc<dyn Courier>,
     directory: Arc<Directory>,
     rules: Rules,
+    retention: Duration,
     shared_requests: Arc<Semaphore>,
 }
 
@@ -52,23 +58,38 @@ impl Sink {
         courier: Arc<dyn Courier>,
         directory: Arc<Directory>,
         rules: Rules,
+        retention: Duration,
     ) -> Self {
-        Self { log, store, courier, directory, rules, shared_requests: Arc::new(Semaphore::new(SHARED_REQUESTS)) }
+        Self {
+            log,
+            store,
+            courier,
+            directory,
+            rules,
+            retention,
+            shared_requests: Arc::new(Semaphore::new(SHARED_REQUESTS)),
+        }
     }
 
     pub fn start(self, supervisor: &mut Supervisor) {
         let sink = Arc::new(self);
-        supervisor.share(sink.log.clone(), GROUP, vec![Topic::Events], move |partition, job| {
-            let bells = Arc::new(Bells { directory: sink.directory.clone(), by_owner: Mutex::default() });
-            bells.before_writing()?;
-            let stop = job.stop_token();
-            let senders = job.tokio().spawn(sink.clone().run_senders(partition.index, bells.clone(), stop.clone()));
-            let stop_senders = stop.drop_guard();
-            let result = project(&PROJECTIONS, GROUP, partition.index, &*sink.log, &*sink.store, job, &*bells);
-            drop(stop_senders);
-            job.tokio().block_on(senders).ok();
-            result
+        supervisor.share(sink.log.clone(), GROUP, vec![Topic::Events], async move |partition, job| {
+            sink.clone().run(partition.index, job).await
         });
+    }
+
+    pub async fn run(self: Arc<Self>, shard: i32, job: &Job) -> Result<(), Fault> {
+        // Before any sender reads: what the former owner stores from now on, we will store and announce again.
+        let projector = Projector::open(&PROJECTIONS, GROUP, shard, &*self.log, &*self.store, job).await?;
+        let bells = Arc::new(Bells { directory: self.directory.clone(), by_owner: Mutex::default() });
+        bells.before_writing()?;
+        let (stop, mut tasks) = (job.stop_token(), JoinSet::new());
+        tasks.spawn(self.clone().run_senders(shard, bells.clone(), stop.clone()));
+        tasks.spawn(retention::keep_trimming(self.clone(), shard, bells.clone(), stop.clone()));
+        let result = projector.run(&*bells, job).await;
+        stop.cancel();
+        tasks.join_all().await;
+        result
     }
 
     async fn run_senders(self: Arc<Self>, shard: i32, bells: Arc<Bells>, stop: CancellationToken) {
@@ -94,21 +115,24 @@ impl Sink {
         if actions.is_empty() {
             return Ok(());
         }
-        let (log, mut batch) = (self.log.clone(), Batch::new(tenant.shard(self.log.shards())));
+        let mut batch = Batch::new(tenant.shard(self.log.shards()));
         for action in actions {
             batch.send(Topic::EngineRequests, "", &Request::unawaited(tenant, action.clone()));
         }
-        tokio::task::spawn_blocking(move || log.append(&batch)).await.map_err(Fault::retry("telling the engine"))?
+        self.log.clone().append_soon(batch).await
     }
 }
 
-const PROJECTIONS: [Projection; 2] = [
+pub(super) static PROJECTIONS: [Projection; 2] = [
     Projection { topic: Topic::Events, table: StoreTable::Events, place: place_event },
     Projection { topic: Topic::Replays, table: StoreTable::Events, place: place_replay },
 ];
 
 fn place_event(record: &[u8]) -> Result<Place, Fault> {
     let event = Event::decode(record)?;
+    metrics::counter!("stablepipe_events_total", "type" => event.kind.as_str()).increment(1);
+    let order = event.payment_order_id.map(tracing::field::display);
+    tracing::debug!(target: "stablepipe::events", org = %event.org, env = %event.env, event = %event.id, order, "{}", event.kind);
     // An order's timeline leads to the events of its statuses.
     let keys = event.payment_order_id.filter(|_| event.change.is_none()).iter().map(ToString::to_string).collect();
     Ok(Place { owner: Owner::Tenant(event.tenant()), number: event.sequence, label: label_of(event.kind), keys })
@@ -120,7 +144,7 @@ fn place_replay(record: &[u8]) -> Result<Place, Fault> {
     Ok(Place { owner: Owner::Endpoint(endpoint_id), number, label: label_of(subject.kind), keys })
 }
 
-fn label_of(kind: EventType) -> Label {
+pub(super) fn label_of(kind: EventType) -> Label {
     Label::MIN.saturating_add(kind as u8)
 }
 
@@ -131,7 +155,7 @@ fn kind_of(label: u8) -> Option<EventType> {
 /// Tells senders how many events or replays are in the store.
 struct Bells {
     directory: Arc<Directory>,
-    by_owner: Mutex<HashMap<Owner, watch::Sender<i64>>>,
+    by_owner: Mutex<BTreeMap<Owner, watch::Sender<i64>>>,
 }
 
 impl Observer for Bells {
@@ -141,6 +165,6 @@ impl Observer for Bells {
     }
 
     fn written(&self, owner: &Owner, last: i64) {
-        self.by_owner.lock().get(owner).inspect(|bell| bell.send_modify(|stored| *stored = last + 1));
+        self.by_owner.lock().entry(owner.clone()).or_default().send_replace(last + 1);
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem::take, sync::Arc, time::Duration};
 
 use stablepipe_schemas::{
-    Action, Attempt, Delivery, DeliveryStatus, Endpoint, EndpointChange, EventType, Slot, Stream, Timestamp,
+    Action, Attempt, Delivery, DeliveryStatus, Endpoint, EndpointChange, EventType, Slot, Stream, Timestamp, digest,
 };
 use tokio::{
     sync::watch,
@@ -21,13 +21,17 @@ use crate::{lane::Lane, ports::wall_clock, runtime::labels::Label};
 
 /// Sending pauses while this many results wait for the ledger: a crash would repeat them.
 const UNRECORDED_RESULTS: usize = 512;
+/// Shorter than a takeover, so that a process that was paused looks at the ledger before it sends.
+const CACHE_LIFE: Duration = Duration::from_secs(2);
+/// These need no share, so endpoints that hang cannot hold up the others.
+const OWN_REQUESTS: usize = 4;
 const LABEL_INTERVAL: Duration = Duration::from_millis(100);
 const STANDING_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a stopping sender waits for requests in flight and for the ledger.
 const STOP_GRACE: Duration = Duration::from_secs(3);
 
 enum Done {
-    Read { stream: Stream, page: Vec<Parcel>, is_full: bool },
+    Read { stream: Stream, page: Vec<Parcel>, is_full: bool, read_at: Instant },
     Tried(Outcome),
     Recorded(Vec<(Slot, Delivery)>),
     Tidied,
@@ -78,7 +82,7 @@ struct Sender {
     lane: Lane,
     tasks: JoinSet<Done>,
     /// Some of the deliveries that were never attempted. The others are read again when their turn comes.
-    cache: BTreeMap<Slot, Parcel>,
+    cache: BTreeMap<Slot, (Parcel, Instant)>,
     unrecorded: Vec<(Slot, Delivery)>,
     /// They go before the results that caused them, so that a crash cannot lose one.
     untold: Vec<Action>,
@@ -129,12 +133,12 @@ impl Sender {
         for (index, stream) in Stream::ALL.into_iter().enumerate() {
             let (first, size) = (self.lane.next_unread(stream), self.page_size());
             let has_more = self.has_unread[index] || first < stored[index];
-            if has_more && !self.is_reading[index] && self.lane.is_hungry(stream, size) {
+            if has_more && !self.is_reading[index] && self.lane.takes_more(stream, size, wall_clock()) {
                 (self.has_unread[index], self.is_reading[index]) = (false, true);
-                let route = self.route.clone();
+                let (route, read_at) = (self.route.clone(), Instant::now());
                 self.tasks.spawn(async move {
                     let page = route.read(stream, first..first + size as i64, stored[index]).await;
-                    Done::Read { stream, is_full: page.len() == size, page }
+                    Done::Read { stream, is_full: page.len() == size, page, read_at }
                 });
             }
         }
@@ -150,10 +154,12 @@ impl Sender {
             return None;
         }
         loop {
-            let share = (self.requests > 0).then(|| self.route.sink.shared_requests.clone().try_acquire_owned());
+            let share =
+                (self.requests >= OWN_REQUESTS).then(|| self.route.sink.shared_requests.clone().try_acquire_owned());
             let share = share.transpose().ok()?;
             let Some(due) = self.lane.next(now, self.requests) else { return self.lane.wake_at(self.requests) };
             let (route, cached) = (self.route.clone(), self.cache.remove(&due.slot));
+            let cached = cached.filter(|(_, read_at)| read_at.elapsed() < CACHE_LIFE).map(|(parcel, _)| parcel);
             self.requests += 1;
             self.tasks.spawn(async move {
                 let _share = share;
@@ -207,11 +213,11 @@ impl Sender {
 
     fn finish(&mut self, done: Done) {
         match done {
-            Done::Read { stream, page, is_full } => {
+            Done::Read { stream, page, is_full, read_at } => {
                 self.is_reading[stream as usize] = false;
                 self.has_unread[stream as usize] |= is_full;
                 let endpoint = self.route.endpoint();
-                page.into_iter().for_each(|parcel| self.admit(parcel, &endpoint));
+                page.into_iter().for_each(|parcel| self.admit(parcel, &endpoint, read_at));
             }
             Done::Tried(outcome) => {
                 self.requests -= 1;
@@ -238,7 +244,7 @@ impl Sender {
         }
     }
 
-    fn admit(&mut self, parcel: Parcel, endpoint: &Endpoint) {
+    fn admit(&mut self, parcel: Parcel, endpoint: &Endpoint, read_at: Instant) {
         let slot = parcel.slot;
         if !parcel.is_owed(endpoint) {
             self.label(slot, parcel.is_own_failure().then_some(NOT_OWED));
@@ -247,7 +253,7 @@ impl Sender {
         self.lane.admit(slot.stream, parcel.event.payment_order_id, parcel.recorded.as_ref());
         match &parcel.recorded {
             Some(recorded) => self.label(slot, Label::new(recorded.status as u8)),
-            None => drop(self.cache.insert(slot, parcel)),
+            None => drop(self.cache.insert(slot, (parcel, read_at))),
         }
     }
 
@@ -259,9 +265,10 @@ impl Sender {
 
     fn judge(&mut self, mut parcel: Parcel, attempt: Attempt) {
         let (endpoint, kind, was_failing) = (self.route.endpoint(), parcel.event.kind, self.lane.failing_since());
+        let jitter = f64::from(digest("jitter", &[&parcel.id().0, &attempt.at.0.to_be_bytes()])[0]) / 256.0;
+        metrics::histogram!("stablepipe_webhook_attempt_seconds").record(attempt.duration_ms as f64 / 1e3);
         let may_retry = kind != EventType::Ping && endpoint.is_enabled();
-        let mut delivery =
-            self.lane.judge(parcel.recorded.take().unwrap_or_default(), attempt, may_retry, rand::random());
+        let mut delivery = self.lane.judge(parcel.recorded.take().unwrap_or_default(), attempt, may_retry, jitter);
         if delivery.status == DeliveryStatus::DeadLetter {
             delivery.note = closure(&endpoint, &parcel);
         }

@@ -1,7 +1,7 @@
 //! The embedded log: one shard, one process, and a sync to disk for every commit.
-//!
-//! Records are stored in chunks, keyed by partition and the offset after the chunk. A chunk holds each record as
-//! key length, value length, key and value, and ends with its time and its first offset.
+
+mod chunk;
+mod cleaner;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use fjall::{Keyspace, KeyspaceCreateOptions, KvSeparationOptions};
+use fjall::Keyspace;
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
 use stablepipe_pipeline::{
@@ -19,9 +19,11 @@ use stablepipe_pipeline::{
 };
 use stablepipe_schemas::{Timestamp, Topic};
 
-use super::{LocalDisk, fault, numbered_key, trailing_number};
+use self::chunk::{Chunk, unpack};
+use super::{Durable, LocalDisk, fault, numbered_key, trailing_number};
 
-const CHUNK_BYTES: usize = 256 << 10;
+/// A partition's start is kept as the offset of this group.
+const START: &str = "";
 
 #[derive(Clone)]
 pub struct LocalLog(Arc<Shared>);
@@ -34,6 +36,8 @@ struct Shared {
     writing: Mutex<Writing>,
     /// Moves only after the sync, so that nothing is read that a crash could take back.
     ends: Mutex<HashMap<Partition, i64>>,
+    /// Where retention has moved a partition's start.
+    starts: Mutex<HashMap<Partition, i64>>,
     grown: Condvar,
 }
 
@@ -45,14 +49,13 @@ struct Writing {
 
 impl LocalLog {
     pub fn open(disk: &LocalDisk) -> Result<Self, Fault> {
-        // Chunks are kept apart from their keys, so that compaction does not copy them.
-        let apart = KvSeparationOptions::default().compression(fjall::CompressionType::None);
         Ok(Self(Arc::new(Shared {
-            chunks: disk.keyspace("log", KeyspaceCreateOptions::default().with_kv_separation(Some(apart)))?,
-            group_offsets: disk.keyspace("groups", KeyspaceCreateOptions::default())?,
+            chunks: disk.durable(Durable::Log)?,
+            group_offsets: disk.durable(Durable::Groups)?,
             disk: disk.clone(),
             writing: Mutex::default(),
             ends: Mutex::default(),
+            starts: Mutex::default(),
             grown: Condvar::new(),
         })))
     }
@@ -61,6 +64,10 @@ impl LocalLog {
 impl Shared {
     fn end(&self, partition: &Partition) -> Result<i64, Fault> {
         self.ends.lock().get(partition).copied().ok_or_else(|| Fault::Halt(format!("{partition} was never created")))
+    }
+
+    fn start(&self, partition: &Partition) -> i64 {
+        self.starts.lock().get(partition).copied().unwrap_or(0)
     }
 
     /// The chunks that hold `offset` and all after it.
@@ -75,10 +82,10 @@ impl Shared {
         let mut ends = Vec::new();
         for (partition, chunks) in unwritten.0 {
             let (name, mut end) = (partition.to_string(), self.end(&partition)?);
-            for Chunk { mut bytes, records } in chunks {
-                bytes.extend([writing.last_time.0, end].into_iter().flat_map(i64::to_be_bytes));
-                end += records;
-                batch.insert(&self.chunks, numbered_key(&name, end), bytes);
+            for chunk in chunks {
+                let first = end;
+                end += chunk.offsets;
+                batch.insert(&self.chunks, numbered_key(&name, end), chunk.seal(writing.last_time, first));
             }
             ends.push((partition, end));
         }
@@ -97,6 +104,8 @@ impl Log for LocalLog {
         for partition in only_partitions(topics) {
             let last_key = self.0.chunks_from(&partition, 0).next_back().map(fjall::Guard::key);
             let end = last_key.transpose().map_err(fault)?.map_or(0, |key| trailing_number(&key));
+            let start = self.0.group_offsets.get(offset_key(START, &partition)).map_err(fault)?;
+            self.0.starts.lock().extend(start.map(|start| (partition.clone(), trailing_number(&start))));
             self.0.ends.lock().entry(partition).or_insert(end);
         }
         Ok(())
@@ -113,7 +122,7 @@ impl Log for LocalLog {
     }
 
     fn offsets(&self, partition: &Partition, _: End) -> Result<Range<i64>, Fault> {
-        Ok(0..self.0.end(partition)?)
+        Ok(self.0.start(partition)..self.0.end(partition)?)
     }
 
     fn reader(&self, starts: &[(Partition, i64)]) -> Result<Box<dyn Reader>, Fault> {
@@ -151,41 +160,16 @@ fn offset_key(group: &str, partition: &Partition) -> String {
 #[derive(Default)]
 struct Unwritten(BTreeMap<Partition, Vec<Chunk>>);
 
-#[derive(Default)]
-struct Chunk {
-    bytes: Vec<u8>,
-    records: i64,
-}
-
 impl Unwritten {
     fn add(&mut self, batch: &Batch) {
         for record in batch.iter() {
             let chunks = self.0.entry(record.partition.clone()).or_default();
-            if chunks.last().is_none_or(|chunk| chunk.bytes.len() > CHUNK_BYTES) {
+            if chunks.last().is_none_or(Chunk::is_full) {
                 chunks.push(Chunk::default());
             }
-            let chunk = chunks.last_mut().expect("one was just made");
-            let parts = [record.key, record.value.unwrap_or_default()];
-            parts.iter().for_each(|part| chunk.bytes.extend_from_slice(&(part.len() as u32).to_be_bytes()));
-            parts.iter().for_each(|part| chunk.bytes.extend_from_slice(part));
-            chunk.records += 1;
+            chunks.last_mut().expect("one was just made").push(record.key, record.value.unwrap_or_default());
         }
     }
-}
-
-fn unpack(chunk: &[u8]) -> impl Iterator<Item = Message> {
-    let (mut records, trailer) = chunk.split_at(chunk.len() - 16);
-    let at = Timestamp(trailing_number(&trailer[..8]));
-    (trailing_number(trailer)..).map_while(move |offset| {
-        let mut length = || Some(u32::from_be_bytes(records.split_off(..4)?.try_into().ok()?) as usize);
-        let (key, value) = (length()?, length()?);
-        Some(Message {
-            offset,
-            at,
-            key: records.split_off(..key)?.to_vec(),
-            value: records.split_off(..value)?.to_vec(),
-        })
-    })
 }
 
 struct LocalWriter {
@@ -228,13 +212,22 @@ struct Cursor {
 impl Reader for LocalReader {
     fn next(&mut self, input: usize) -> Result<Option<Message>, Fault> {
         let Cursor { partition, next, unpacked } = &mut self.cursors[input];
-        if unpacked.is_empty() {
+        while unpacked.is_empty() {
             let end = self.log.end(partition)?;
             if *next > end {
                 return Err(Fault::Halt(format!("{partition} ends at offset {end}, before {next}: the log lost data")));
             }
-            if let Some(chunk) = (*next < end).then(|| self.log.chunks_from(partition, *next).next()).flatten() {
-                unpacked.extend(unpack(&chunk.value().map_err(fault)?).filter(|message| message.offset >= *next));
+            let Some(chunk) = (*next < end).then(|| self.log.chunks_from(partition, *next).next()).flatten() else {
+                break;
+            };
+            let (key, chunk) = chunk.into_inner().map_err(fault)?;
+            // Asked after the read, as the start moves before chunks go.
+            if *next < self.log.start(partition) {
+                return Err(Fault::lost_input(partition, *next));
+            }
+            unpacked.extend(unpack(&chunk).filter(|message| message.offset >= *next));
+            if unpacked.is_empty() {
+                *next = trailing_number(&key);
             }
         }
         Ok(unpacked.pop_front().inspect(|message| *next = message.offset + 1))

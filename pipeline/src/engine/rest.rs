@@ -1,0 +1,33 @@
+//! A restore loses the orders made since the backup, but their payers still hold the instructions. So the addresses
+//! that those orders could have had serve no new order until all of them would have left quarantine.
+
+use stablepipe_schemas::{AddressStatus, Rest, Timestamp};
+
+use super::{Stages, turn::Turn};
+
+impl Stages {
+    pub(super) fn is_resting(&self) -> bool {
+        self.rest.held(&()).is_some_and(|rest| rest.until.is_some())
+    }
+
+    pub(super) fn begin_rest(&mut self, until: Timestamp, turn: &mut Turn) {
+        let earlier = self.rest.held(&()).and_then(|rest| rest.until);
+        self.rest.put(Rest { until: earlier.max(Some(until)) });
+        self.move_addresses(AddressStatus::Available, AddressStatus::Resting, turn);
+    }
+
+    pub(super) fn end_rest_if_due(&mut self, turn: &mut Turn) {
+        if self.rest.held(&()).and_then(|rest| rest.until).is_some_and(|until| until <= turn.now) {
+            self.rest.put(Rest { until: None });
+            self.move_addresses(AddressStatus::Resting, AddressStatus::Available, turn);
+        }
+    }
+
+    fn move_addresses(&mut self, from: AddressStatus, to: AddressStatus, turn: &mut Turn) {
+        let addresses = &mut self.instructions.addresses;
+        for (account, chain) in addresses.with_status(from) {
+            addresses.change(account, &chain, |listing| listing.status = to);
+            turn.out.put(&addresses.row(account, &chain));
+        }
+    }
+}
