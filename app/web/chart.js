@@ -21,7 +21,7 @@ export function barChart({ title, headline, points, tick, top }) {
   const width = 1 / points.length;
   const lines = [0, 0.5, 1].map((share) => svg("line", { x2: "100%", y1: percent(share), y2: percent(share) }));
   const bars = points.map(({ label, value, text }, index) => {
-    const share = value ? Math.max(0.01, value / highest) : 0;
+    const share = value !== null ? Math.max(0.01, value / highest) : 0;
     const column = { x: percent((index + 0.15) * width), width: percent(0.7 * width) };
     return svg(
       "g",

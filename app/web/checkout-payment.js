@@ -2,7 +2,7 @@
 
 import { isPayable, load } from "./checkout-session.js";
 import { fill, h, svg } from "./dom.js";
-import { chainName, money, pairName, shorten } from "./format.js";
+import { chainName, pairName, shorten } from "./format.js";
 import { choices } from "./forms.js";
 import { payFromWallet } from "./wallet.js";
 import { button, copyButton, notice } from "./widgets.js";
@@ -50,29 +50,30 @@ function instructionDetails(instruction, amount, walletButton) {
     h(
       "dl",
       {},
-      row("Send exactly", h("b", "due", money(amount, asset)), copyButton("amount", amount)),
+      // Not grouped: to much of the world, a comma is the decimal point.
+      row("Send exactly", h("b", "due", `${amount} ${asset}`), copyButton("amount", amount)),
       row("On the network", h("b", {}, chainName(instruction.chain))),
       row("To the address", h("code", {}, address), copyButton("address", address)),
     ),
   );
   const className = walletButton ? "button wide" : "button wide primary";
   return [
-    card,
     notice(
       "warn",
-      h("p", {}, h("b", {}, `Send only ${pairName(instruction)}.`), " Another token or network may lose your money."),
+      h("p", {}, h("b", {}, `Send only ${pairName(instruction)}.`), " Anything else may be lost."),
       h(
         "p",
         {},
-        `Exchanges often take their fee out of the amount. Exactly ${money(amount)} must arrive, in one transfer.`,
+        `Exactly ${amount} must arrive, in one transfer. If you pay from an exchange, check that its fee is not taken out of that.`,
       ),
     ),
+    card,
     isWalletLink && h("div", "actions", walletButton, h("a", { href: uri, className }, "Open in a wallet app")),
     h(
       "p",
       "small muted",
-      `${asset} ${family === "solana" ? "mint" : "contract"}, to check the token; never send to it: `,
-      h("code", { title: contract }, shorten(contract)),
+      `${asset} ${family === "solana" ? "mint" : "contract"} (do not send to it): `,
+      h("code", { className: "unbroken", title: contract }, shorten(contract)),
     ),
   ];
 }

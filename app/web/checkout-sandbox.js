@@ -33,6 +33,7 @@ export function sandboxPanel(chosenChain) {
     unsettledChain = checkout.transfers.find(({ status }) => status === "detected" || status === "confirmed")?.chain;
     pay.disabled = underpay.disabled = !isPayable(checkout);
     reorg.disabled = !unsettledChain;
+    element.hidden = pay.disabled && reorg.disabled;
   }
   return { element, follow };
 }

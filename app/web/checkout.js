@@ -31,9 +31,10 @@ function openPage(checkout) {
   const heading = h("h2", { tabIndex: -1 }, "Send your payment");
   const howToPay = h("section", "stack", h("div", "spread", heading, timer), payment.element);
   const slot = h("div");
-  const exit = h("div", "exit");
+  const exit = h("div", "centred");
   const payAgain = button("Pay the full amount again", reopen, "wide");
-  showFrame(checkout, checkout.instructions, connection, status, slot, exit, sandbox?.element);
+  const reference = h("p", "small muted centred", "Reference ", h("code", {}, checkout.id));
+  showFrame(checkout, checkout.instructions, connection, status, slot, sandbox?.element, exit, reference);
 
   function reopen() {
     acknowledged = story();

@@ -18,7 +18,7 @@ export async function orders(place) {
   const list = table(
     /** @type {Order[]} */ (items),
     {
-      Order: (it) => linkTo("orders", it.id, it.merchant_order_id),
+      Order: (it) => h("div", "clipped", linkTo("orders", it.id, it.merchant_order_id)),
       Amount: (it) => h("b", {}, money(it.amount, it.settlement_asset)),
       Status: (it) => badge(it.status),
       ID: (it) => linkTo("orders", it.id),

@@ -67,6 +67,7 @@ function charts(days) {
   const percent = (share) => `${Math.round(100 * share)}%`;
   const [orders, finalized] = [sum((day) => day.orders), sum((day) => day.finalized)];
   const latest = days.findLast((day) => day.median_seconds_to_final !== null)?.median_seconds_to_final ?? null;
+  const [unit, unitName] = days.some((day) => (day.median_seconds_to_final ?? 0) > 100) ? [60, "min"] : [1, "s"];
   return [
     barChart({
       title: "Finalized volume",
@@ -84,8 +85,11 @@ function charts(days) {
     barChart({
       title: "Median time to final, latest day",
       headline: latest === null ? "–" : duration(latest),
-      points: points((day) => day.median_seconds_to_final, duration),
-      tick: duration,
+      points: points(
+        (day) => day.median_seconds_to_final && day.median_seconds_to_final / unit,
+        (value) => duration(value * unit),
+      ),
+      tick: (value) => `${value} ${unitName}`,
     }),
   ];
 }

@@ -116,7 +116,7 @@ export function linkTo(kind, id, label) {
 /** @param {{chain: string, tx_hash: string | null}} transfer */
 export function transaction({ chain, tx_hash }) {
   const explorer = account.chains.find((it) => it.chain === chain)?.explorer;
-  return tx_hash && transactionLink(tx_hash, explorer && explorer + tx_hash);
+  return tx_hash && transactionLink(tx_hash, explorer?.replace("{}", tx_hash));
 }
 
 /** @param {string | null} at */

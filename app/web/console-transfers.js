@@ -8,11 +8,16 @@ import { badge } from "./widgets.js";
  * @param {string} [onOrder] The order on whose page it is shown.
  */
 export function transferCard(transfer, onOrder) {
-  const { amount_decimal, asset, chain, status, explanation, payment_order_id, exception_id } = transfer;
+  const { amount_decimal, asset, chain, status, outcome, explanation, payment_order_id, exception_id } = transfer;
   return h(
     "div",
     "card section",
-    h("p", "spread", h("span", {}, h("b", {}, money(amount_decimal, asset)), ` on ${chainName(chain)}`), badge(status)),
+    h(
+      "p",
+      "spread",
+      h("span", {}, h("b", {}, money(amount_decimal, asset)), ` on ${chainName(chain)}`),
+      h("span", "actions", outcome !== "payment" && badge(outcome), badge(status)),
+    ),
     h("p", "small muted", explanation),
     h(
       "div",

@@ -87,7 +87,6 @@ function move() {
     ([path, { label }]) => label && h("a", { href: `#/${path}`, ariaCurrent: path === name ? "page" : null }, label),
   );
   fill(menu, ...entries);
-  menu.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   clearTimeout(timer);
   content.inert = true;
   draw();

@@ -33,6 +33,7 @@ export function shorten(hash) {
 
 /** @param {number} seconds */
 export function duration(seconds) {
+  if (seconds < 1) return "< 1 s";
   if (seconds < 120) return `${Math.round(seconds)} s`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
 }

@@ -5,6 +5,7 @@ import { pairName } from "./format.js";
 import { field, form, submitButton } from "./forms.js";
 import { RequestError, randomKey, request } from "./http.js";
 import { showFailure, showFrame, verdictBox } from "./pay-frame.js";
+import { badge } from "./widgets.js";
 
 const path = location.pathname.replace(/^\/l\//, "/public/v1/links/");
 
@@ -21,7 +22,7 @@ function payerForm(link) {
   // A retry with the same details must find the same checkout.
   let key = randomKey();
   const fields = link.payer_fields.map((name) => field(FIELDS[name][0], name, { maxLength: 500, ...FIELDS[name][1] }));
-  const pairs = h("ul", "pairs", ...link.accepted_assets.map((pair) => h("li", {}, pairName(pair))));
+  const pairs = h("div", "actions", ...link.accepted_assets.map((pair) => badge("pair", pairName(pair))));
   const element = form(
     [...fields, h("div", "field", h("span", {}, "You can pay with"), pairs)],
     [submitButton("Continue to payment", "primary wide")],

@@ -29,7 +29,7 @@ export function showFrame(offer, pairs, ...children) {
     h("h1", {}, offer.title || `Pay ${offer.merchant}`),
     h("p", "price", money(offer.amount), " ", h("small", {}, assets)),
     offer.description && h("p", "description", offer.description),
-    isTest && h("p", "small muted", "This payment is on a test network. Do not send real money."),
+    isTest && h("p", "small muted", "Test networks only. Send no real money."),
   );
   fill(document.body, h("div", "frame", summary, h("main", "stack", ...children)));
 }

@@ -7,7 +7,7 @@ const COPIED_MS = 1500;
 const TONES = [
   ["good", ["finalized", "succeeded", "resolved", "active", "enabled", "available", "healthy"]],
   ["busy", ["detected", "confirmed", "pending", "allocated", "submitted"]],
-  ["warn", ["reverted", "open", "retrying", "low", "behind", "sandbox"]],
+  ["warn", ["reverted", "open", "exception", "low", "behind", "sandbox"]],
   ["bad", ["failed", "dead_letter", "halted", "empty"]],
 ];
 
