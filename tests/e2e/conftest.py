@@ -8,8 +8,9 @@ import os
 
 import pytest
 
-from harness import process, services
+from harness import chromium, process, services
 from harness.anvil import Anvil
+from harness.demo import Demo
 from harness.deployment import Deployment
 from harness.nodes.rig import Rig
 
@@ -105,3 +106,22 @@ def rig(request, tmp_path):
     backend = request.getfixturevalue("backend") if "backend" in request.fixturenames else "embedded"
     with Rig(tmp_path, backend) as rig:
         yield rig
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with Demo.run(tmp_path_factory.mktemp("demo")) as demo:
+        yield demo
+
+
+# Not for the session: while Playwright runs, its event loop is in the way of any other.
+@pytest.fixture(scope="module")
+def browser():
+    with chromium.launch() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, demo):
+    with chromium.watched_page(browser, demo.url) as page:
+        yield page

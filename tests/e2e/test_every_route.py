@@ -51,7 +51,7 @@ class Victim:
             "payment-links": shop.post("/v1/payment-links", **link)["id"],
             "webhook-endpoints": shop.sdk.webhooks.list_endpoints()[0].id,
             "webhook-deliveries": webhook.delivery_id,
-            "keys": shop.server.admin("GET", "/keys", params={"org": shop.org}).json()["items"][0]["id"],
+            "keys": shop.post("/v1/keys", name="spare")["id"],
         }
         handles = [paid.id, order.merchant_order_id, address_of(order), short.hash]
         self.recipient = address_of(order)
@@ -100,8 +100,12 @@ class Victim:
         }
 
     def calls(self, document: dict) -> Iterator[Call]:
+        ids = self.ids | {"chains": self.shop.chain.name}
         for template, operations in document["paths"].items():
-            path = re.sub(r"([\w-]+)/\{\w+\}", lambda found: f"{found[1]}/{self.ids[found[1]]}", template)
+            # These take no key, and have tests of their own.
+            if template.startswith("/public/"):
+                continue
+            path = re.sub(r"([\w-]+)/\{\w+\}", lambda found: f"{found[1]}/{ids[found[1]]}", template)
             for method in operations.keys() & {"get", "post", "put", "patch", "delete"}:
                 route = f"{method.upper()} {template}"
                 if method == "get":
@@ -119,7 +123,8 @@ def test_no_route_lets_a_key_reach_what_is_not_its_own(deployment, shop, chain, 
     assert {call.route for call in calls} >= victim.claims.keys()
 
     def everything() -> list[str]:
-        return [call.by(shop).text for call in calls if call.is_read]
+        # The account tells how far the chains lag, which changes by itself.
+        return [call.by(shop).text for call in calls if call.is_read and call.path != "/v1/account"]
 
     # Lists trail, and the link was made last.
     wait.until(shop.sdk.payment_links.list, "the lists to catch up")

@@ -112,6 +112,7 @@ def use_everything(shop) -> None:
     call("POST", "/v1/payment-links/{id}/checkouts", link, json={})
     call("PATCH", "/v1/payment-links/{id}", link, json={"title": "Green tea"})
     call("GET", "/v1/payment-links/{id}/orders", link)
+    call("POST", "/v1/keys/{id}/revoke", call("POST", "/v1/keys", json={"name": "spare"})["id"])
 
     route, endpoint = "/v1/webhook-endpoints/{id}", call("GET", "/v1/webhook-endpoints")["items"][0]["id"]
     webhook = shop.receiver.inbox(sold)[0]
@@ -133,6 +134,8 @@ def fuzz(server, paths: str, bearer: str, directory: Path) -> None:
         *("--url", server.url, "--include-path-regex", paths, "--header", f"Authorization: Bearer {bearer}"),
         *("--phases", "examples,fuzzing", "--checks", CHECKS, "--suppress-health-check", "all"),
         *("--exclude-name", "POST /v1/webhook-endpoints"),
+        # It could revoke the bearer, and leave the rest to test nothing.
+        *("--exclude-name", "POST /v1/keys/{id}/revoke"),
         # A long poll: each made-up cursor would wait its 20 seconds.
         *("--exclude-name", "GET /v1/webhook-events"),
     ]
