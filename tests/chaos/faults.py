@@ -155,20 +155,22 @@ class Faults:
         self._round_trip(lambda: None)
         [reader] = [name for name, held in self._brokers.holdings("producer").items() if held]
         [server] = [server for server in self._fleet.members if name_of(server) == reader]
-        seconds = self._round_trip(lambda: TIMED[kind](server))
-        self._say(f"{reader}: {kind.replace('_', ' ')}, handed over in {seconds:.1f} s")
+        exit_seconds, seconds = self._round_trip(lambda: TIMED[kind](server))
+        self._say(f"{reader}: {kind}, gone in {exit_seconds:.1f} s and replaced in {seconds:.1f} s")
         self.hand_overs[kind].append(seconds)
         self._fleet.start(server)
 
-    def _round_trip(self, first: Callable[[], None]) -> float:
+    def _round_trip(self, first: Callable[[], None]) -> tuple[float, float]:
+        """The seconds until `first` has returned, and until the last webhook."""
         probes, seen = self._load.new_probes(), self._inbox.detected_at
         started = time.monotonic()
         first()
+        returned = time.monotonic()
         for probe in probes:
             self._miner.pay(probe.address, probe.amount)
         self._miner.mine()
         wait.until(lambda: all(probe.id in seen for probe in probes), "a webhook from every shard")
-        return max(seen[probe.id] for probe in probes) - started
+        return returned - started, max(seen[probe.id] for probe in probes) - started
 
     def _wait_until_shared_out(self) -> None:
         even = {name_of(server): 1 for server in self._fleet.members}
