@@ -81,15 +81,37 @@ fn number_in(bytes: [u8; 16]) -> i64 {
     u128::from_be_bytes(bytes) as i64 & ((1 << 48) - 1)
 }
 
+/// What the number in an event's id is.
+#[derive(Clone, Copy)]
+pub enum EventPlace {
+    Sequence(i64),
+    /// The number of the order whose timeline has it.
+    Order(i64),
+}
+
 impl EventId {
     /// The time keeps ids apart when a merchant starts again on a fresh installation.
     pub fn new(tenant: &crate::Tenant, sequence: i64, at: Timestamp) -> Self {
         let [org, env, _] = tenant.scope("");
-        Self(numbered(Self::of(&[org, env, &sequence.to_be_bytes(), &at.0.to_be_bytes()]).0, sequence))
+        Self::of(&[org, env, &sequence.to_be_bytes(), &at.0.to_be_bytes()]).placed(0, sequence)
     }
 
-    pub fn sequence(self) -> i64 {
-        number_in(self.0)
+    /// For the order's last step. It names the fact, and not when we saw it, so that a payment which is found again
+    /// after a restore from a backup keeps its ids.
+    pub fn of_step(order: &crate::Order, block_hash: Option<&str>) -> Self {
+        let repeats = order.timeline.iter().filter(|step| step.status == order.status).count() as u32;
+        let block = block_hash.filter(|_| order.status != crate::Status::Finalized).unwrap_or_default();
+        let (created, status) = (order.created_at.0.to_be_bytes(), order.status.as_str().as_bytes());
+        Self::of(&[&order.id.0, &created, status, &repeats.to_be_bytes(), block.as_bytes()]).placed(1, order.number)
+    }
+
+    fn placed(mut self, kind: u8, number: i64) -> Self {
+        self.0[9] = kind;
+        Self(numbered(self.0, number))
+    }
+
+    pub fn place(self) -> EventPlace {
+        (if self.0[9] == 0 { EventPlace::Sequence } else { EventPlace::Order })(number_in(self.0))
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stablepipe_pipeline::runtime::webhooks::{History, Wanted};
 use stablepipe_schemas::{
-    Action, DeliveryId, DeliveryStatus, Endpoint, EventId, EventType, Refusal, ReplaySubject, Stream, Tenant, Timestamp,
+    Action, DeliveryId, DeliveryStatus, Endpoint, EventId, EventPlace, EventType, Order, Refusal, ReplaySubject, Stream, Tenant, Timestamp,
 };
 
 use super::{
@@ -83,9 +83,22 @@ pub struct OneEvent {
 pub async fn event(api: State, Merchant(tenant): Merchant, Id(id): Id, Body(one): Body<OneEvent>) -> Found<Queued> {
     let (endpoint, unknown) = (endpoints::find(&api, &tenant, &id).await?, || Refusal::not_found("event"));
     let event: EventId = one.event_id.parse().map_err(|_| unknown())?;
-    let parcel = deliveries::read(&api, &endpoint, Stream::Events.at(event.sequence())).await?;
-    let parcel = parcel.filter(|parcel| parcel.event.id == event).ok_or_else(unknown)?;
+    let sequences = match event.place() {
+        EventPlace::Sequence(sequence) => vec![sequence],
+        EventPlace::Order(number) => timeline(&api, &tenant, number).await?,
+    };
+    let parcels = whole_history(&api, &tenant).await?.ledger(&endpoint).read(Stream::Events, &sequences).await?;
+    let parcel = parcels.iter().find(|parcel| parcel.event.id == event).ok_or_else(unknown)?;
     queue_one(&api, &endpoint, parcel.again(&endpoint)).await
+}
+
+/// The sequences of the status events of the order with this number.
+async fn timeline(api: &Api, tenant: &Tenant, number: i64) -> Result<Vec<i64>, ApiError> {
+    let count = api.counters(tenant).await?.orders.min(number + 1);
+    let listed = api.whole_shelf::<Order>(tenant, count).await?.read(&[number]).await?;
+    let Some(listed) = listed.first() else { return Ok(Vec::new()) };
+    let order: Order = api.ask(tenant, Action::GetOrder(listed.id.to_string())).await?;
+    Ok(order.timeline.iter().map(|step| step.sequence).collect())
 }
 
 #[derive(Deserialize, JsonSchema)]

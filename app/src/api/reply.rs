@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use aide::{OperationOutput, generate::GenContext, openapi};
 use axum::{
     Json,
-    http::StatusCode,
+    http::{HeaderValue, StatusCode, header::CACHE_CONTROL},
     response::{IntoResponse, Response},
 };
 use schemars::JsonSchema;
@@ -19,7 +19,8 @@ pub struct Reply<T, const STATUS: u16>(Response, PhantomData<fn() -> T>);
 
 pub fn reply<T, const STATUS: u16>(view: impl Serialize) -> Result<Reply<T, STATUS>, ApiError> {
     let status = StatusCode::from_u16(STATUS).expect("it is 200 or 201");
-    Ok(Reply((status, Json(view)).into_response(), PhantomData))
+    // A proxy does not know that a checkout's secret is a credential.
+    Ok(Reply((status, [(CACHE_CONTROL, HeaderValue::from_static("no-store"))], Json(view)).into_response(), PhantomData))
 }
 
 impl<T, const STATUS: u16> IntoResponse for Reply<T, STATUS> {

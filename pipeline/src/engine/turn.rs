@@ -1,4 +1,4 @@
-use stablepipe_schemas::{Address, Counters, Event, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId};
+use stablepipe_schemas::{Address, Counters, Event, EventId, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId};
 
 use crate::{
     Batch, Fault,
@@ -47,11 +47,16 @@ impl<'a> Turn<'a> {
         fill: impl FnOnce(&mut Event<'e>),
     ) {
         let sequence = self.next(tenant, |counters| &mut counters.events);
-        let mut event = Event { payment_order_id: order, ..Event::new(tenant, sequence, kind, self.now) };
+        let id = EventId::new(tenant, sequence, self.now);
+        let mut event = Event { payment_order_id: order, ..Event::new(id, tenant, sequence, kind, self.now) };
         fill(&mut event);
-        match order {
-            Some(order) => order.with_text(|key| self.out.send(Topic::Events, key, &event)),
-            None => self.out.send(Topic::Events, &tenant.to_string(), &event),
+        self.send(&event);
+    }
+
+    pub fn send(&mut self, event: &Event) {
+        match event.payment_order_id {
+            Some(order) => order.with_text(|key| self.out.send(Topic::Events, key, event)),
+            None => self.out.send(Topic::Events, &event.tenant().to_string(), event),
         }
     }
 }

@@ -29,9 +29,9 @@ pub struct Event<'a> {
 
 impl Event<'_> {
     /// With no subject yet.
-    pub fn new(tenant: &Tenant, sequence: i64, kind: EventType, at: Timestamp) -> Self {
+    pub fn new(id: EventId, tenant: &Tenant, sequence: i64, kind: EventType, at: Timestamp) -> Self {
         Self {
-            id: EventId::new(tenant, sequence, at),
+            id,
             org: tenant.org.clone(),
             env: tenant.env,
             sequence,

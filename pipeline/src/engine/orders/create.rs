@@ -75,7 +75,7 @@ impl Orders {
                 status: Status::Created,
                 reason: Reason::OrderCreated,
                 at: turn.now,
-                sequence: counters.events,
+                sequence: turn.next(tenant, |counters| &mut counters.events),
             }],
             accepted: Vec::new(),
             checkout: checkout.map(Box::new),

@@ -11,7 +11,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer, TransferId,
+    Event, EventId, EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer, TransferId,
 };
 
 use self::expire::Deadlines;
@@ -66,7 +66,7 @@ fn advance(order: &mut Order, status: Status, reason: Reason, cause: Cause, turn
     let from_status = std::mem::replace(&mut order.status, status);
     let at = order.timeline.last().map_or(turn.now, |step| step.at.max(turn.now));
     order.version += 1;
-    order.timeline.push(Step { status, reason, at, sequence: turn.counters(&order.tenant()).events });
+    order.timeline.push(Step { status, reason, at, sequence: turn.next(&order.tenant(), |counters| &mut counters.events) });
     announce(order, Some(from_status), cause, turn);
 }
 
@@ -84,9 +84,12 @@ fn announce(order: &Order, from_status: Option<Status>, cause: Cause, turn: &mut
         confirmations: cause.map(|(_, depth)| depth),
     };
     (turn.events, turn.announced) = (turn.events + 1, cause.map(|(transfer, _)| transfer.id));
-    turn.emit(&order.tenant(), EventType::of(order.status), Some(order.id), |event| {
-        (event.at, event.change) = (step.at, Some(change));
-        event.order = from_status.is_none().then_some(Cow::Borrowed(order));
-        event.transfer = cause.map(|(transfer, _)| Cow::Borrowed(transfer));
+    let id = EventId::of_step(order, cause.map(|(transfer, _)| &*transfer.block_hash));
+    turn.send(&Event {
+        payment_order_id: Some(order.id),
+        change: Some(change),
+        order: from_status.is_none().then_some(Cow::Borrowed(order)),
+        transfer: cause.map(|(transfer, _)| Cow::Borrowed(transfer)),
+        ..Event::new(id, &order.tenant(), step.sequence, EventType::of(order.status), step.at)
     });
 }

@@ -2,7 +2,7 @@
 //!
 //! It can run beside a busy pipeline: it first notes how far each shard had got, and judges nothing later.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
@@ -17,7 +17,7 @@ use crate::{
     Fault,
     chains::Chain,
     normalizer::movements,
-    ports::{End, Log, Partition, Store},
+    ports::{End, Log, Message, Partition, Store},
     runtime::{Directory, Job, inputs::read_through, webhooks::Ledger},
 };
 
@@ -48,6 +48,10 @@ impl Report {
     fn flag(&mut self, problem: String) {
         self.problem_count += 1;
         self.problems.extend((self.problems.len() < MOST_PROBLEMS).then_some(problem));
+    }
+
+    fn flag_all(&mut self, problems: Vec<String>) {
+        problems.into_iter().for_each(|problem| self.flag(problem));
     }
 }
 
@@ -80,13 +84,13 @@ impl Auditor<'_> {
         let mut report = Report::default();
         for shard in 0..self.log.shards() {
             let books = Bookkeeping::read(self.log, &Partition::new(Topic::EngineState, shard), self.job)?;
-            let mut transfers = self.final_transfers(shard)?;
+            let mut transfers = self.final_transfers(shard, &mut report)?;
             report.transfers += transfers.len();
             for (index, chain) in self.chains.iter().enumerate() {
                 self.check_stream(shard, (index, chain), &books, &mut transfers, &mut report)?;
             }
             self.check_orders(shard, &books, &transfers, &mut report)?;
-            for (tenant, events) in self.check_events(shard, &mut report)? {
+            for (tenant, events) in self.check_events(shard, &books, &mut report)? {
                 for endpoint in self.directory.endpoints(&tenant) {
                     self.check_deliveries(&endpoint, &events, &mut report).await?;
                 }
@@ -95,16 +99,23 @@ impl Auditor<'_> {
         Ok(Report { is_sound: report.problem_count == 0, ..report })
     }
 
-    fn each<R: Record>(&self, topic: Topic, shard: i32, mut visit: impl FnMut(R)) -> Result<(), Fault> {
-        read_all(self.log, &Partition::new(topic, shard), self.job, |message| {
-            visit(R::decode(&message.value)?);
-            Ok(())
-        })
+    /// Returns the keys whose last record is a tombstone, which stablepipe never writes to these topics.
+    fn each<R: Record>(&self, topic: Topic, shard: i32, mut visit: impl FnMut(R)) -> Result<Vec<String>, Fault> {
+        let (partition, mut deleted) = (Partition::new(topic, shard), BTreeSet::new());
+        read_all(self.log, &partition, self.job, |Message { offset, key, value, .. }| {
+            if value.is_empty() {
+                deleted.insert(key);
+                return Ok(());
+            }
+            deleted.remove(&key);
+            R::decode(&value).map(&mut visit).map_err(|why| Fault::Halt(format!("{partition} at offset {offset}: {why}")))
+        })?;
+        Ok(deleted.iter().map(|key| format!("{} was deleted from {partition}", String::from_utf8_lossy(key))).collect())
     }
 
-    fn final_transfers(&self, shard: i32) -> Result<HashMap<TransferId, FinalTransfer>, Fault> {
+    fn final_transfers(&self, shard: i32, report: &mut Report) -> Result<HashMap<TransferId, FinalTransfer>, Fault> {
         let mut found = HashMap::default();
-        self.each(Topic::Transfers, shard, |it: Transfer| {
+        let deleted = self.each(Topic::Transfers, shard, |it: Transfer| {
             let chain = self.chains.iter().position(|chain| chain.name == it.chain).unwrap_or(usize::MAX);
             let (tuple, block) = (
                 StrayId::for_tuple(&it.chain, it.contract, it.address, it.amount),
@@ -124,6 +135,7 @@ impl Auditor<'_> {
                 found.remove(&it.id)
             };
         })?;
+        report.flag_all(deleted);
         Ok(found)
     }
 
@@ -162,15 +174,20 @@ impl Auditor<'_> {
                     movements(chain, &block, &std::mem::take(&mut contents), |address| managed.contains_key(address))
                 {
                     let ids = [(it.inflow_id, it.to), (it.outflow_id, it.from)].into_iter();
-                    sides.extend(ids.filter_map(|(id, address)| Some((id?, it.amount, is_owed(address)))));
+                    let may_be = |id: TransferId| (Some(id) == it.outflow_id, managed.contains_key(&it.from));
+                    sides.extend(ids.filter_map(|(id, address)| Some((id?, it.amount, is_owed(address), may_be(id?)))));
                 }
                 Ok(())
             },
         )?;
-        let covered = blocks.keys().next().map_or(0..0, |first| *first..finalized.number + 1);
-        for (number, sides) in blocks.iter().take_while(|(number, _)| covered.contains(number)) {
-            for (id, amount, is_owed) in sides {
+        for (number, sides) in blocks.range(..=finalized.number) {
+            for (id, amount, is_owed, (is_outflow, is_from_managed)) in sides {
                 match transfers.get_mut(id) {
+                    Some(FinalTransfer { outcome, .. })
+                        if (*outcome == Outcome::Outflow) != *is_outflow || (*outcome == Outcome::Internal && !is_from_managed) =>
+                    {
+                        report.flag(format!("transfer {id} is on record as {outcome}, which it cannot be"))
+                    }
                     Some(known) if known.amount == *amount => known.is_in_stream = true,
                     Some(known) => report
                         .flag(format!("transfer {id} is on record as {}, and the chain has {amount}", known.amount)),
@@ -180,7 +197,7 @@ impl Auditor<'_> {
                 }
             }
         }
-        let is_outside = |it: &&FinalTransfer| it.block.0 == index && covered.contains(&it.block.1) && !it.is_in_stream;
+        let is_outside = |it: &&FinalTransfer| it.block.0 == index && it.block.1 <= finalized.number && !it.is_in_stream;
         report.outside_stream += transfers.values().filter(is_outside).count();
         Ok(())
     }
@@ -206,10 +223,11 @@ impl Auditor<'_> {
         report: &mut Report,
     ) -> Result<(), Fault> {
         let (mut all, mut paid, mut exceptions) = (HashSet::default(), BTreeMap::new(), HashSet::default());
-        self.each(Topic::Exceptions, shard, |exception: PaymentException| {
+        let deleted = self.each(Topic::Exceptions, shard, |exception: PaymentException| {
             _ = exceptions.insert(exception.transfer.id)
         })?;
-        self.each(Topic::Orders, shard, |order: Order| {
+        report.flag_all(deleted);
+let deleted = self.each(Topic::Orders, shard, |order: Order| {
             all.insert(order.id);
             if order.status == Status::Finalized {
                 let tuples = order
@@ -230,6 +248,7 @@ impl Auditor<'_> {
                 report.flag(format!("order {} was finalized, and is now {}", order.id, order.status));
             }
         })?;
+report.flag_all(deleted);
         (report.orders, report.finalized) = (report.orders + all.len(), report.finalized + paid.len());
 
         let is_settled = |transfer: &FinalTransfer| {
@@ -253,7 +272,7 @@ impl Auditor<'_> {
             }
         }
         // And now the transfers must be at least as new as the orders.
-        let transfers = self.final_transfers(shard)?;
+        let transfers = self.final_transfers(shard, &mut Report::default())?;
         for (id, order) in paid {
             let is_paid =
                 order.transfer.and_then(|by| Some((by, transfers.get(&by)?))).is_some_and(|(by, transfer)| {
@@ -269,7 +288,7 @@ impl Auditor<'_> {
     }
 
     /// Returns each tenant's events that the topic still holds.
-    fn check_events(&self, shard: i32, report: &mut Report) -> Result<BTreeMap<Tenant, Vec<(i64, EventType)>>, Fault> {
+    fn check_events(&self, shard: i32, books: &Bookkeeping, report: &mut Report) -> Result<BTreeMap<Tenant, Vec<(i64, EventType)>>, Fault> {
         let (mut by_tenant, mut finalized) = (BTreeMap::<Tenant, Vec<(i64, _)>>::new(), HashSet::default());
         self.each(Topic::Events, shard, |event: Event| {
             report.events += 1;
@@ -284,6 +303,12 @@ impl Auditor<'_> {
                 report.flag(format!("order {order} was finalized twice"));
             }
         })?;
+        for (tenant, events) in &by_tenant {
+            let (count, last) = (books.counters.get(tenant).map_or(0, |it| it.events), events[events.len() - 1].0);
+            if last + 1 < count {
+                report.flag(format!("the events of {tenant} end at {last}, and there were {count}"));
+            }
+        }
         self.directory.catch_up(std::time::Instant::now())?;
         Ok(by_tenant)
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops::Range};
 
-use stablepipe_schemas::{Event, EventType, Name, Positions, Record, Tenant, Topic};
+use stablepipe_schemas::{Event, EventId, EventType, Name, Positions, Record, Tenant, Topic};
 
 use super::{Bookkeeping, read_all};
 use crate::{
@@ -132,7 +132,7 @@ impl Recovery<'_> {
                 let stand_in = |&number: &i64| StoreRow {
                     number,
                     version: 0,
-                    body: Event::new(tenant, number, EventType::Lost, wall_clock()).encode(),
+                    body: Event::new(EventId::new(tenant, number, wall_clock()), tenant, number, EventType::Lost, wall_clock()).encode(),
                 };
                 self.store.write(StoreTable::Events, &owner, numbers.iter().map(stand_in).collect()).await?;
             }

@@ -135,10 +135,10 @@ impl Ledger {
         let subject = |(number, replay): (i64, Replay)| {
             let event = match replay.subject.sequence {
                 Some(sequence) => events.get(&sequence)?.clone(),
-                None => Event {
-                    id: EventId::of(&[&self.endpoint.0, &number.to_be_bytes()]),
-                    ..Event::new(&self.tenant, 0, EventType::Ping, replay.at)
-                },
+                None => {
+                    let id = EventId::of(&[&self.endpoint.0, &number.to_be_bytes()]);
+                    Event::new(id, &self.tenant, 0, EventType::Ping, replay.at)
+                }
             };
             Some((number, event, Some(Box::new(replay))))
         };
