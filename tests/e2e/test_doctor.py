@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from harness import config_file, ports
+from harness import config_file, ports, wait
 from harness.nodes import spl
 from harness.nodes.rig import RAILS, Rig, new_chain, run_command
 from harness.nodes.wire import RpcError
@@ -206,16 +206,24 @@ def test_a_cluster_is_checked_before_and_after_its_first_start(backend, rig):
 def test_topics_with_the_wrong_settings(backend, rig):
     rig.add("base-sepolia")
     prefix, admin = rig.deployment.topics.prefix, AdminClient({"bootstrap.servers": BROKERS})
-    topics = [
-        NewTopic(f"{prefix}.payment.orders", 2, config={"cleanup.policy": "delete"}),
-        NewTopic(f"{prefix}.payment.events", 5),
-    ]
-    for creation in admin.create_topics(topics).values():
-        creation.result()
+    uncompacted = {
+        "cleanup.policy": "delete",
+        "message.timestamp.type": "LogAppendTime",
+        "max.message.bytes": "8388608",
+    }
+    mistakes = {
+        "cleanup.policy": NewTopic(f"{prefix}.payment.orders", 2, config=uncompacted),
+        "partitions": NewTopic(f"{prefix}.payment.events", 5),
+    }
 
-    message = doctor(rig).says("fail", "topics")
+    for setting, topic in mistakes.items():
+        admin.create_topics([topic])[topic.topic].result()
+        wait.until(lambda topic=topic: topic.topic in admin.list_topics(timeout=30).topics, "the topic to be listed")
 
-    assert all(word in message for word in ("payment.orders", "cleanup.policy", "payment.events", "partitions")), message
+        message = doctor(rig).says("fail", "topics")
+
+        assert topic.topic in message
+        assert setting in message
 
 
 def test_a_cluster_that_cannot_be_reached(rig):

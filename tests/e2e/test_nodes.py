@@ -11,7 +11,7 @@ from harness.nodes import evm
 from harness.nodes.faults import OVER_TRONGRID_LIMIT, RANGE_ERRORS
 from harness.nodes.rig import RAILS, new_chain
 from harness.nodes.wire import HANG, Call, Reply, RpcError
-from harness.shop import PAID
+from harness.shop import PAID, address_of
 
 # For each rail: another network of its family, and the call that tells them apart.
 OTHER_NETWORKS = {
@@ -19,6 +19,8 @@ OTHER_NETWORKS = {
     "tron": ("tron-nile", "wallet/getblock"),
     "solana-watch": ("solana-devnet", "getGenesisHash"),
 }
+# The producer looks at its other nodes every five seconds.
+LONGER_THAN_A_FAILOVER = 7
 HEAD_CALLS = [
     ("eth_getBlockByNumber", ["latest", False]),
     ("wallet/getblock", {"detail": False}),
@@ -358,6 +360,7 @@ def test_with_a_second_opinion_a_block_that_only_one_node_has_is_never_final(rig
     shop.sell()
     second.freeze()
     forged = shop.pay(order)
+    shop.expect(order, PAID[:2])
     chain.mine_to_final()
     rig.catch_up(chain)
     shop.expect(order, PAID[:3])
@@ -373,6 +376,28 @@ def test_with_a_second_opinion_a_block_that_only_one_node_has_is_never_final(rig
     chain.mine_to_final()
 
     assert shop.expect(order, [*PAID[:3], "reverted", *PAID[1:]]).data["tx_hash"] == honest.hash
+
+
+def test_with_a_second_opinion_a_payment_waits_for_the_slower_node_and_no_longer(rig):
+    firsts = [rig.add(rail, second_opinion=True) for rail in RAILS]
+    seconds = [rig.add_spare(node) for node in firsts]
+    shops = [rig.shop(node) for node in firsts]
+    orders = [shop.order() for shop in shops]
+    for second, shop, order in zip(seconds, shops, orders, strict=True):
+        rig.catch_up(shop.chain)
+        second.freeze()
+        shop.chain.send(address_of(order), order.amount)
+        shop.chain.mine_to_final()
+    time.sleep(LONGER_THAN_A_FAILOVER)
+    assert [shop.timeline(order)[-1] for shop, order in zip(shops, orders, strict=True)].count("finalized") == 0
+
+    for second, shop in zip(seconds, shops, strict=True):
+        second.thaw()
+        shop.chain.mine()
+
+    for shop, order in zip(shops, orders, strict=True):
+        shop.expect(order, PAID)
+    assert "do not add up" not in rig.server.log
 
 
 def test_with_a_second_opinion_a_transfer_that_one_node_hides_is_found(rig):
@@ -404,7 +429,9 @@ def test_two_nodes_that_never_agree_hold_the_chain_and_flood_no_merchant(rig):
     shop.pay(order)
     shop.chain.mine_to_final()
 
-    wait.until(lambda: rig.server.log.count("disagree") >= 5, "several comparisons")
+    rig.expect_problem("disagree")
+    start = len(first.calls + second.calls)
+    wait.until(lambda: len(first.calls + second.calls) > start + 50, "several polls")
 
     assert "finalized" not in shop.timeline(order)
     assert shop.timeline(order).count("reverted") <= 1
