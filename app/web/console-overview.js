@@ -23,7 +23,7 @@ export async function overview({ query }) {
   const periods = PERIODS.map((days) =>
     h("a", { href: `#/overview?days=${days}`, ariaCurrent: days === period ? "true" : null }, `${days} days`),
   );
-  const lowPools = pools.filter((pool) => pool.available <= pool.threshold).length;
+  const lowPools = pools.filter((pool) => pool.is_low).length;
   return [
     heading("Overview", null, h("nav", { className: "tabs", ariaLabel: "Period" }, ...periods)),
     figures.is_partial && notice("warn", "The charts cover only the newest 100,000 orders."),

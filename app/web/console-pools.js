@@ -8,9 +8,9 @@ import { choices, field, labelled } from "./forms.js";
 import { badge, copyable, toneOf } from "./widgets.js";
 
 /** @param {Pool} pool */
-function level({ available, threshold }) {
+function level({ available, is_low }) {
   if (available === 0) return "empty";
-  return available <= threshold ? "low" : "healthy";
+  return is_low ? "low" : "healthy";
 }
 
 /** @type {View} */

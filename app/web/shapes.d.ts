@@ -187,6 +187,7 @@ interface Pool {
   allocated: number;
   total: number;
   threshold: number;
+  is_low: boolean;
 }
 
 interface Address {

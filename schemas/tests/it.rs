@@ -105,3 +105,18 @@ fn damaged_records_are_errors() {
     }
     assert!(Reply::decode(&framed).unwrap_err().to_string().contains("schema id 1, not 2"));
 }
+
+/// A record is read with the schema of its id, so a changed schema needs a new id, and must resolve the old one.
+#[test]
+fn every_schema_reads_what_each_format_wrote() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/history")).unwrap();
+    let history: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    assert!(history.lines().count() >= 35);
+    for (id, json) in history.lines().map(|line| line.split_once(' ').unwrap()) {
+        let same_id = &Schema::all()[id.parse::<usize>().unwrap() - 1];
+        assert!(same_id.is_same_as(json), "{} has changed under id {id}", same_id.name);
+        let newest = Schema::all().iter().rfind(|schema| schema.name == same_id.name).unwrap();
+        let [writer, reader] = [&same_id.json, &newest.json].map(|json| apache_avro::Schema::parse_str(json).unwrap());
+        apache_avro::schema_compatibility::SchemaCompatibility::can_read(&writer, &reader).unwrap();
+    }
+}

@@ -155,11 +155,24 @@ pub async fn list(
 
 #[derive(JsonSchema, Serialize)]
 pub struct Pools {
-    pools: Vec<PoolLevel>,
+    pools: Vec<Pool>,
+}
+
+#[derive(JsonSchema, Serialize)]
+struct Pool {
+    #[serde(flatten)]
+    level: PoolLevel,
+    /// Never with a shared address, which has room for thousands of orders.
+    is_low: bool,
 }
 
 pub async fn pools(api: State, Merchant(tenant): Merchant) -> Found<Pools> {
-    reply(Pools { pools: api.ask(&tenant, Action::GetPools).await? })
+    let levels: Vec<(PoolLevel, bool)> = api.ask(&tenant, Action::GetPools).await?;
+    let pool = |(level, has_shared): (PoolLevel, bool)| Pool {
+        is_low: !has_shared && level.available <= level.threshold,
+        level,
+    };
+    reply(Pools { pools: levels.into_iter().map(pool).collect() })
 }
 
 pub async fn update(

@@ -7,12 +7,9 @@ use serde::{Deserialize, Serialize};
 use stablepipe_pipeline::{
     chains::explorer_url,
     ports::wall_clock,
-    runtime::{
-        Shelf,
-        webhooks::{History, Wanted},
-    },
+    runtime::{Shelf, webhooks::History},
 };
-use stablepipe_schemas::{Amount, DeliveryStatus, Env, Family, KeyId, Order, Status, Timestamp};
+use stablepipe_schemas::{Amount, Env, Family, KeyId, Order, Status, Timestamp};
 
 use super::{
     ApiError, State,
@@ -79,6 +76,7 @@ pub struct Overview {
     /// Only the newest 100,000 orders were looked at.
     is_partial: bool,
     open_exceptions: i64,
+    /// Those that were not replayed.
     dead_letters: usize,
     /// In UTC, oldest first.
     days: Vec<Day>,
@@ -133,7 +131,9 @@ pub async fn overview(api: State, Merchant(tenant): Merchant, Query(span): Query
         day.median_seconds_to_final = day.waits.get(day.waits.len() / 2).map(Duration::as_secs);
     }
     let (history, endpoints) = (History::open(api.store.clone(), &tenant).await?, api.endpoints(&tenant).await?);
-    let dead = Wanted { status: Some(DeliveryStatus::DeadLetter), order: None, has_extra_events: true };
-    let dead_letters = history.page(&endpoints, dead, 0, 0).await?.total;
+    let mut dead_letters = 0;
+    for endpoint in endpoints.iter().filter(|endpoint| !endpoint.is_deleted()) {
+        dead_letters += super::replays::unreplayed(&history, endpoint).await?.0.len();
+    }
     reply(Overview { is_partial, open_exceptions: api.counters(&tenant).await?.open_exceptions, dead_letters, days })
 }

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stablepipe_pipeline::runtime::webhooks::{History, Wanted};
 use stablepipe_schemas::{
-    Action, DeliveryId, DeliveryStatus, Endpoint, EventId, EventPlace, EventType, Order, Refusal, ReplaySubject, Stream, Tenant, Timestamp,
+    Action, DeliveryId, DeliveryStatus, Endpoint, EventId, EventPlace, EventType, Order, Refusal, ReplaySubject, Slot,
+    Stream, Tenant, Timestamp,
 };
 
 use super::{
@@ -181,22 +182,7 @@ async fn revive(
     limit: usize,
     answer: &mut Replayed,
 ) -> Result<bool, ApiError> {
-    let ledger = history.ledger(endpoint);
-    let wanted = Wanted { status: Some(DeliveryStatus::DeadLetter), order: None, has_extra_events: true };
-    let mut dead = Vec::new();
-    for stream in Stream::ALL {
-        dead.extend(history.select(endpoint, stream, wanted).await?.into_iter().map(|number| stream.at(number)));
-    }
-    if dead.is_empty() {
-        return Ok(true);
-    }
-    let first = ledger.first_kept(Stream::Replays).await?;
-    let replays = ledger.replays(&(first..endpoint.replays).collect::<Vec<_>>()).await?;
-    let mut after = first + replays.len() as i64;
-    let id = |slot| DeliveryId::new(endpoint.id, slot);
-    let pings = replays.values().filter(|it| it.subject.sequence.is_none()).map(|it| id(Stream::Replays.at(it.number)));
-    let passed: HashSet<_> = replays.values().filter_map(|replay| replay.subject.original_id).chain(pings).collect();
-    dead.retain(|slot| !passed.contains(&id(*slot)));
+    let (ledger, (dead, mut after)) = (history.ledger(endpoint), unreplayed(history, endpoint).await?);
     let room = limit - answer.items.len();
     answer.has_more |= dead.len() > room;
 
@@ -217,4 +203,25 @@ async fn revive(
         answer.items.extend(pairs);
     }
     Ok(true)
+}
+
+/// The dead letters that no replay names, and how many replays that took into account.
+pub async fn unreplayed(history: &History, endpoint: &Arc<Endpoint>) -> Result<(Vec<Slot>, i64), ApiError> {
+    let ledger = history.ledger(endpoint);
+    let wanted = Wanted { status: Some(DeliveryStatus::DeadLetter), order: None, has_extra_events: true };
+    let mut dead = Vec::new();
+    for stream in Stream::ALL {
+        dead.extend(history.select(endpoint, stream, wanted).await?.into_iter().map(|number| stream.at(number)));
+    }
+    if dead.is_empty() {
+        return Ok((dead, 0));
+    }
+    let first = ledger.first_kept(Stream::Replays).await?;
+    let replays = ledger.replays(&(first..endpoint.replays).collect::<Vec<_>>()).await?;
+    let after = first + replays.len() as i64;
+    let id = |slot| DeliveryId::new(endpoint.id, slot);
+    let pings = replays.values().filter(|it| it.subject.sequence.is_none()).map(|it| id(Stream::Replays.at(it.number)));
+    let passed: HashSet<_> = replays.values().filter_map(|replay| replay.subject.original_id).chain(pings).collect();
+    dead.retain(|slot| !passed.contains(&id(*slot)));
+    Ok((dead, after))
 }

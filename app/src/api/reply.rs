@@ -20,7 +20,10 @@ pub struct Reply<T, const STATUS: u16>(Response, PhantomData<fn() -> T>);
 pub fn reply<T, const STATUS: u16>(view: impl Serialize) -> Result<Reply<T, STATUS>, ApiError> {
     let status = StatusCode::from_u16(STATUS).expect("it is 200 or 201");
     // A proxy does not know that a checkout's secret is a credential.
-    Ok(Reply((status, [(CACHE_CONTROL, HeaderValue::from_static("no-store"))], Json(view)).into_response(), PhantomData))
+    Ok(Reply(
+        (status, [(CACHE_CONTROL, HeaderValue::from_static("no-store"))], Json(view)).into_response(),
+        PhantomData,
+    ))
 }
 
 impl<T, const STATUS: u16> IntoResponse for Reply<T, STATUS> {

@@ -99,7 +99,10 @@ impl KafkaLog {
             replicas = found.partitions().iter().map(|partition| partition.replicas().len()).chain(replicas).min();
             existing.push(topic.clone());
         }
-        let state = state.and_then(|()| if existing.is_empty() { Ok(()) } else { check_settings(self, &existing) });
+        let state = match (state, if existing.is_empty() { Ok(()) } else { check_settings(self, &existing) }) {
+            (Err(partitions), Err(settings)) => Err(Fault::Halt(format!("{partitions}; {settings}"))),
+            (partitions, settings) => partitions.and(settings),
+        };
         let (brokers, replicas) = (metadata.brokers().len(), replicas.unwrap_or(self.replicas as usize));
         let too_many =
             format!("kafka.replication_factor is {replicas}, with {brokers} brokers; lower it or add brokers");
@@ -169,6 +172,7 @@ fn check_settings(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
     let resources: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
     let described = admin.describe_configs(&resources, &AdminOptions::new().request_timeout(Some(CALL_TIMEOUT)));
     let described = futures_executor::block_on(described).map_err(Fault::retry("reading the topics' settings"))?;
+    let mut wrong = Vec::new();
     for ((topic, name), found) in topics.iter().zip(&names).zip(described) {
         let found = found.map_err(Fault::retry(format!("reading the settings of {name}")))?;
         for (key, wanted) in settings(topic, log.replicas) {
@@ -179,9 +183,9 @@ fn check_settings(log: &KafkaLog, topics: &[Topic]) -> Result<(), Fault> {
                 _ => false,
             };
             if value.is_some_and(is_wrong) {
-                return Err(Fault::Halt(format!("topic {name}: set {key} to {wanted}")));
+                wrong.push(format!("topic {name}: set {key} to {wanted}"));
             }
         }
     }
-    Ok(())
+    if wrong.is_empty() { Ok(()) } else { Err(Fault::Halt(wrong.join("; "))) }
 }

@@ -1,6 +1,7 @@
 //! One contract suite per port, run against each back end. Kafka and a CQL server must be up: see `tests/services`.
 
 mod checkpoint;
+mod cleaner;
 mod log;
 mod store;
 mod webhook;

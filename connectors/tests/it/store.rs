@@ -7,7 +7,7 @@ use stablepipe_connectors::{
 use stablepipe_pipeline::ports::{Store, StoreRow, StoreTable};
 use tokio::runtime::Runtime;
 
-crate::on_back_ends!([embedded, cql] [the_highest_version_wins, ranges_are_exact_and_ordered, owners_and_tables_are_apart]);
+crate::on_back_ends!([embedded, cql] [the_highest_version_wins, ranges_are_exact_and_ordered, owners_and_tables_are_apart, a_delete_takes_its_range_and_no_more]);
 
 static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -65,4 +65,14 @@ fn owners_and_tables_are_apart(store: &dyn Store, owner: &str) {
     let own_row = |table: StoreTable, owner: &str| [row(1, 1, &format!("{table:?} {owner}"))];
     places.iter().for_each(|&(table, owner)| write(store, table, owner, &own_row(table, owner)));
     places.iter().for_each(|&(table, owner)| assert_eq!(read(store, table, owner, 0..9), own_row(table, owner)));
+}
+
+fn a_delete_takes_its_range_and_no_more(store: &dyn Store, owner: &str) {
+    // A version is a write time in CQL, so the delete must outrank the largest that is in use.
+    let rows: Vec<_> = (0..10_000).map(|number| row(number, 1 << (number % 2 * 44), "x")).collect();
+    let neighbour = format!("{owner}/x");
+    [owner, &neighbour].into_iter().for_each(|owner| write(store, StoreTable::Events, owner, &rows));
+    TOKIO.block_on(store.delete(StoreTable::Events, owner, 5..9000)).unwrap();
+    assert!(read(store, StoreTable::Events, owner, 0..10_000) == [&rows[..5], &rows[9000..]].concat());
+    assert!(read(store, StoreTable::Events, &neighbour, 0..10_000) == rows);
 }

@@ -47,7 +47,7 @@ impl Confirmation {
     /// Transfers on a chain that is no longer configured wait, untouched, for its return.
     pub fn resume(&mut self) {
         let mut held: Vec<_> = self.transfers.held_rows().collect();
-        held.sort_by_key(|transfer| transfer.log_index);
+        held.sort_by_key(|transfer| (transfer.log_index, transfer.number, transfer.id));
         for transfer in held {
             if let Some(track) = self.tracks.iter_mut().find(|track| track.chain.name == transfer.chain) {
                 track.index(transfer);

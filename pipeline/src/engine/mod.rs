@@ -252,14 +252,15 @@ impl Stage for Engine {
         let mut readings = vec![Reading { name: "stablepipe_open_orders", labels, value }];
         for counters in self.counters.held_rows() {
             let labels = vec![("org", counters.org.to_string()), ("env", counters.env.to_string())];
-            for (level, _) in self.stages.instructions.addresses.levels(&counters.tenant()) {
+            for (level, has_shared) in self.stages.instructions.addresses.levels(&counters.tenant()) {
                 let labels = [&labels[..], &[("chain", level.chain.into())]].concat();
                 readings.push(Reading {
                     name: "stablepipe_pool_available",
                     labels: labels.clone(),
                     value: level.available,
                 });
-                readings.push(Reading { name: "stablepipe_pool_threshold", labels, value: level.threshold });
+                let value = if has_shared { 0 } else { level.threshold };
+                readings.push(Reading { name: "stablepipe_pool_threshold", labels, value });
             }
             readings.push(Reading { name: "stablepipe_open_exceptions", labels, value: counters.open_exceptions });
         }

@@ -27,8 +27,8 @@ impl Stages {
                 answer(Ok(self.instructions.addresses.list(tenant, chain.as_deref(), &statuses, offset, limit)))
             }
             Action::GetPools => {
-                let mut levels: Vec<_> = self.instructions.addresses.levels(tenant).map(|(level, _)| level).collect();
-                levels.sort_by(|left, right| left.chain.cmp(&right.chain));
+                let mut levels: Vec<_> = self.instructions.addresses.levels(tenant).collect();
+                levels.sort_by(|left, right| left.0.chain.cmp(&right.0.chain));
                 answer(Ok(levels))
             }
             Action::GetCounters => answer(Ok(turn.counters(tenant))),

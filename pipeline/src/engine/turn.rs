@@ -1,4 +1,6 @@
-use stablepipe_schemas::{Address, Counters, Event, EventId, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId};
+use stablepipe_schemas::{
+    Address, Counters, Event, EventId, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId,
+};
 
 use crate::{
     Batch, Fault,

@@ -34,6 +34,8 @@ impl Tables {
 pub struct Session {
     pub tables: Arc<Tables>,
     pub life: Arc<Life>,
+    /// Two senders can ask for the same rows at once. They wake in no fixed order, so they must fare alike.
+    pub last_read: Mutex<Option<(Timestamp, Result<(), Fault>)>>,
 }
 
 #[async_trait]
@@ -57,7 +59,11 @@ impl Store for Session {
 
     async fn read(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<Vec<StoreRow>, Fault> {
         self.life.wait((table, owner, &numbers), Duration::ZERO).await;
-        self.life.call("read", "failed store reads", 0.003)?;
+        let mut last = self.last_read.lock();
+        let is_twin = |(at, _): &(Timestamp, _)| *at == wall_clock();
+        let outcome =
+            last.take().filter(is_twin).map_or_else(|| self.life.call("read", "failed store reads", 0.003), |it| it.1);
+        last.insert((wall_clock(), outcome)).1.clone()?;
         let tables = self.tables.0.lock();
         let rows = tables.get(&(table.name(), owner.into())).into_iter().flat_map(|rows| rows.range(numbers.clone()));
         Ok(rows.map(|(_, written)| written.row.clone()).collect())

@@ -63,7 +63,7 @@ impl Servers {
         let log = Arc::new(Connection { cluster: self.cluster.clone(), life: life.clone() });
         Process {
             ports: Ports { log, disk: Arc::new(drive), deployment_id: "simulated".into() },
-            store: Arc::new(Session { tables: self.tables.clone(), life: life.clone() }),
+            store: Arc::new(Session { tables: self.tables.clone(), life: life.clone(), last_read: Mutex::default() }),
             servers: self.clone(),
             life,
         }

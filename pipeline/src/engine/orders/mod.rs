@@ -11,7 +11,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{
-    Event, EventId, EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer, TransferId,
+    Event, EventId, EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer,
+    TransferId,
 };
 
 use self::expire::Deadlines;
@@ -66,7 +67,12 @@ fn advance(order: &mut Order, status: Status, reason: Reason, cause: Cause, turn
     let from_status = std::mem::replace(&mut order.status, status);
     let at = order.timeline.last().map_or(turn.now, |step| step.at.max(turn.now));
     order.version += 1;
-    order.timeline.push(Step { status, reason, at, sequence: turn.next(&order.tenant(), |counters| &mut counters.events) });
+    order.timeline.push(Step {
+        status,
+        reason,
+        at,
+        sequence: turn.next(&order.tenant(), |counters| &mut counters.events),
+    });
     announce(order, Some(from_status), cause, turn);
 }
 

@@ -2,7 +2,11 @@
 //!
 //! It can run beside a busy pipeline: it first notes how far each shard had got, and judges nothing later.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
@@ -108,7 +112,9 @@ impl Auditor<'_> {
                 return Ok(());
             }
             deleted.remove(&key);
-            R::decode(&value).map(&mut visit).map_err(|why| Fault::Halt(format!("{partition} at offset {offset}: {why}")))
+            R::decode(&value)
+                .map(&mut visit)
+                .map_err(|why| Fault::Halt(format!("{partition} at offset {offset}: {why}")))
         })?;
         Ok(deleted.iter().map(|key| format!("{} was deleted from {partition}", String::from_utf8_lossy(key))).collect())
     }
@@ -184,7 +190,8 @@ impl Auditor<'_> {
             for (id, amount, is_owed, (is_outflow, is_from_managed)) in sides {
                 match transfers.get_mut(id) {
                     Some(FinalTransfer { outcome, .. })
-                        if (*outcome == Outcome::Outflow) != *is_outflow || (*outcome == Outcome::Internal && !is_from_managed) =>
+                        if (*outcome == Outcome::Outflow) != *is_outflow
+                            || (*outcome == Outcome::Internal && !is_from_managed) =>
                     {
                         report.flag(format!("transfer {id} is on record as {outcome}, which it cannot be"))
                     }
@@ -197,7 +204,8 @@ impl Auditor<'_> {
                 }
             }
         }
-        let is_outside = |it: &&FinalTransfer| it.block.0 == index && it.block.1 <= finalized.number && !it.is_in_stream;
+        let is_outside =
+            |it: &&FinalTransfer| it.block.0 == index && it.block.1 <= finalized.number && !it.is_in_stream;
         report.outside_stream += transfers.values().filter(is_outside).count();
         Ok(())
     }
@@ -227,7 +235,7 @@ impl Auditor<'_> {
             _ = exceptions.insert(exception.transfer.id)
         })?;
         report.flag_all(deleted);
-let deleted = self.each(Topic::Orders, shard, |order: Order| {
+        let deleted = self.each(Topic::Orders, shard, |order: Order| {
             all.insert(order.id);
             if order.status == Status::Finalized {
                 let tuples = order
@@ -248,7 +256,7 @@ let deleted = self.each(Topic::Orders, shard, |order: Order| {
                 report.flag(format!("order {} was finalized, and is now {}", order.id, order.status));
             }
         })?;
-report.flag_all(deleted);
+        report.flag_all(deleted);
         (report.orders, report.finalized) = (report.orders + all.len(), report.finalized + paid.len());
 
         let is_settled = |transfer: &FinalTransfer| {
@@ -288,7 +296,12 @@ report.flag_all(deleted);
     }
 
     /// Returns each tenant's events that the topic still holds.
-    fn check_events(&self, shard: i32, books: &Bookkeeping, report: &mut Report) -> Result<BTreeMap<Tenant, Vec<(i64, EventType)>>, Fault> {
+    fn check_events(
+        &self,
+        shard: i32,
+        books: &Bookkeeping,
+        report: &mut Report,
+    ) -> Result<BTreeMap<Tenant, Vec<(i64, EventType)>>, Fault> {
         let (mut by_tenant, mut finalized) = (BTreeMap::<Tenant, Vec<(i64, _)>>::new(), HashSet::default());
         self.each(Topic::Events, shard, |event: Event| {
             report.events += 1;

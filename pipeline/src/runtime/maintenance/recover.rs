@@ -132,7 +132,14 @@ impl Recovery<'_> {
                 let stand_in = |&number: &i64| StoreRow {
                     number,
                     version: 0,
-                    body: Event::new(EventId::new(tenant, number, wall_clock()), tenant, number, EventType::Lost, wall_clock()).encode(),
+                    body: Event::new(
+                        EventId::new(tenant, number, wall_clock()),
+                        tenant,
+                        number,
+                        EventType::Lost,
+                        wall_clock(),
+                    )
+                    .encode(),
                 };
                 self.store.write(StoreTable::Events, &owner, numbers.iter().map(stand_in).collect()).await?;
             }

@@ -85,6 +85,9 @@ impl Owner {
         finalized: i64,
     ) -> Result<Vec<(String, Effects)>, Fault> {
         self.is_due = true;
+        if head < self.next_floor {
+            return Err(Fault::Retry(format!("the node is at slot {head}, and slot {} is final", self.next_floor)));
+        }
         for address in node.existing_accounts(self.address, head).await? {
             if self.accounts.iter().all(|account| account.address != address) {
                 let balance = node.balances(&[address], head).await?.and_then(|mut balances| balances.pop());

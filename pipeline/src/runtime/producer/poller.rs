@@ -49,8 +49,6 @@ pub struct Poller<'a> {
     is_checked: bool,
     in_flight: usize,
     dissents: usize,
-    /// How often the lowest block that is not final was read again, because two nodes differ on it.
-    rereads: usize,
     head: Option<BlockHeader>,
     marked_at: Option<Instant>,
     moved_at: Instant,
@@ -75,7 +73,6 @@ impl<'a> Poller<'a> {
             is_checked: false,
             in_flight: FIRST_IN_FLIGHT,
             dissents: 0,
-            rereads: 0,
             head: None,
             marked_at: None,
             moved_at: Instant::now(),
@@ -159,7 +156,7 @@ impl<'a> Poller<'a> {
         follower.mark(safe.ok().flatten(), None, out);
         let mut has_more = match finalized? {
             Some(mark) if source.nodes.wants_second_opinion => {
-                witness::finalize(follower, &self.nodes, &mark, &mut self.rereads, out).await?
+                witness::finalize(follower, &self.nodes, &mark, out).await?
             }
             mark => {
                 follower.mark(None, mark, out);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
-use stablepipe_schemas::{Address, BlockHeader, ManagedAddress, SplTransfer, Timestamp};
+use stablepipe_schemas::{Address, BlockHeader, Contents, ManagedAddress, SplTransfer, Timestamp};
 use tokio::time::Instant;
 
 use super::{
@@ -43,9 +43,15 @@ pub struct Watcher<'a> {
     pub listings: usize,
     /// When the last poll ended, and the time of its head.
     last_poll: Option<(Instant, Timestamp)>,
-    /// By slot and signature.
-    unpublished: BTreeMap<i64, BTreeMap<String, Vec<SplTransfer>>>,
+    unpublished: BTreeMap<i64, Transactions>,
+    /// Published and not final, for a second node to vouch for.
+    unwitnessed: BTreeMap<i64, Transactions>,
+    /// A slot that was taken back for want of that. It is not published again without it.
+    disputed: Option<i64>,
 }
+
+/// By signature.
+type Transactions = BTreeMap<String, Vec<SplTransfer>>;
 
 impl<'a> Watcher<'a> {
     pub fn new(source: &'a Source, log: &'a dyn Log, job: &'a Job) -> Result<Self, Fault> {
@@ -59,6 +65,8 @@ impl<'a> Watcher<'a> {
             turn: 0,
             last_poll: None,
             unpublished: BTreeMap::new(),
+            unwitnessed: BTreeMap::new(),
+            disputed: None,
         })
     }
 
@@ -69,6 +77,7 @@ impl<'a> Watcher<'a> {
             *owner = Owner::new(owner.address, accounts, owner.floor.min(follower.cursor().swept.unwrap_or(i64::MAX)));
         }
         self.unpublished.clear();
+        self.unwitnessed.retain(|slot, _| follower.hash_at(*slot).is_some());
     }
 
     pub async fn poll(
@@ -120,10 +129,31 @@ impl<'a> Watcher<'a> {
                 return Ok(());
             }
         }
+        if let [_, witness] = judges[..]
+            && let Some(slot) = self.first_unvouched(follower, witness, mark.number).await?
+        {
+            follower.roll_back(slot - 1, out);
+            self.start_over(follower);
+            self.disputed = Some(slot);
+            return Err(witness::disagreement(nodes, witness, slot).into());
+        }
         let floors = self.owners.iter().map(|owner| owner.floor);
         follower.set_swept(Some(floors.fold(mark.number - SLOTS_LISTED_AGAIN, i64::min).max(swept)));
         follower.mark_between(mark, out);
+        self.unwitnessed
+            .retain(|slot, _| follower.hash_at(*slot).is_some() && Some(*slot) > follower.cursor().finalized);
         Ok(())
+    }
+
+    async fn first_unvouched(&self, follower: &Follower, witness: &dyn Node, last: i64) -> Result<Option<i64>, Fault> {
+        let with_transfers = follower.unfinalized().filter(|block| block.digest != Contents::default().digest());
+        for slot in with_transfers.map(|block| block.header.number).take_while(|slot| *slot <= last) {
+            match self.unwitnessed.get(&slot) {
+                Some(ours) if vouches(witness, slot, ours).await? => {}
+                _ => return Ok(Some(slot)),
+            }
+        }
+        Ok(None)
     }
 
     fn read_addresses(&mut self, node: &dyn Accounts, swept: i64) -> Result<(), Fault> {
@@ -191,16 +221,16 @@ impl<'a> Watcher<'a> {
         while let Some(entry) = self.unpublished.first_entry().filter(|entry| *entry.key() <= head.number) {
             let slot = *entry.key();
             let (header, signatures) = node.block_from(slot, slot <= finalized, true).await?;
-            if let Some(witness) = nodes.witness(nodes.current(), 0).await? {
-                for (signature, ours) in entry.get() {
-                    let theirs = accounts_of(witness).effects(signature).await?;
-                    if (theirs.slot, &theirs.transfers) != (slot, ours) {
-                        self.start_over(follower);
-                        return Err(witness::disagreement(nodes, witness, slot));
-                    }
-                }
+            // What lies below the final mark is final as soon as it is published.
+            if (Some(slot) <= follower.cursor().finalized || self.disputed == Some(slot))
+                && let Some(witness) = nodes.witness(nodes.current(), slot).await?
+                && !vouches(witness, slot, entry.get()).await?
+            {
+                self.start_over(follower);
+                return Err(witness::disagreement(nodes, witness, slot));
             }
-            let mut transactions = entry.remove();
+            let found = entry.remove();
+            let mut transactions = found.clone();
             let transfers: Vec<_> = signatures.iter().filter_map(|it| transactions.remove(it)).flatten().collect();
             if header.number != slot || !transactions.is_empty() || follower.contradicts(&header) {
                 if follower.contradicts(&header) && Some(slot) > follower.cursor().finalized {
@@ -209,13 +239,36 @@ impl<'a> Watcher<'a> {
                 self.start_over(follower);
                 return Err(Fault::Retry(format!("the answers about slot {slot} do not fit together")));
             }
-            follower.insert(header, transfers.into(), out);
+            let contents = Contents::from(transfers);
+            if nodes.wants_second_opinion {
+                let held = follower.unfinalized().find(|block| block.header.number == slot);
+                // An earlier run published something else here, and nobody could vouch for that.
+                if held.is_some_and(|held| held.digest != contents.digest()) && !self.unwitnessed.contains_key(&slot) {
+                    follower.roll_back(slot - 1, out);
+                }
+                self.unwitnessed.entry(slot).or_default().extend(found);
+            }
+            follower.insert(header, contents, out);
         }
         if head.number >= follower.cursor().next {
             follower.insert(head.clone(), Default::default(), out);
         }
         Ok(())
     }
+}
+
+async fn vouches(witness: &dyn Node, slot: i64, transactions: &Transactions) -> Result<bool, Fault> {
+    let (_, signatures) = accounts_of(witness).block_from(slot, true, true).await?;
+    if !transactions.keys().all(|signature| signatures.contains(signature)) {
+        return Ok(false);
+    }
+    for (signature, ours) in transactions {
+        let theirs = accounts_of(witness).effects(signature).await?;
+        if (theirs.slot, &theirs.transfers) != (slot, ours) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn accounts_of(node: &dyn Node) -> &dyn Accounts {

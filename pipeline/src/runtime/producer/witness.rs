@@ -43,7 +43,6 @@ pub async fn finalize(
     follower: &mut Follower,
     nodes: &Nodes,
     mark: &BlockHeader,
-    rereads: &mut usize,
     out: &mut Batch,
 ) -> Result<bool, Fault> {
     let Some(first) = follower.unfinalized().next().map(|it| it.header.number).filter(|first| *first <= mark.number)
@@ -63,16 +62,17 @@ pub async fn finalize(
             return Err(disagreement(nodes, witness, number));
         }
         if ours.digest != theirs.contents.digest() {
-            // Either may be wrong, so the next node reads it afresh. Once each has, the chain holds here.
-            *rereads += 1;
-            let kept = follower.held(..number).next_back().map_or(number - 1, |it| it.header.number);
-            if *rereads < nodes.all().len() {
-                follower.roll_back(kept, out);
+            // Our copy gives way only when two nodes agree on another. Until then the chain holds here.
+            let again = nodes.current().blocks(Span::of(number, number)).try_next().await?;
+            if again.is_none_or(|again| again.gist() != theirs.gist()) {
+                return Err(disagreement(nodes, witness, number));
             }
-            return Err(disagreement(nodes, witness, number));
+            let kept = follower.held(..number).next_back().map_or(number - 1, |it| it.header.number);
+            follower.roll_back(kept, out);
+            return Ok(true);
         }
         follower.mark(None, Some(theirs.header), out);
-        (count, *rereads) = (count + 1, 0);
+        count += 1;
     }
     Ok(count == BLOCKS_PER_STEP)
 }

@@ -1,0 +1,9 @@
+//! Prints every schema, for `schemas/history`.
+
+use stablepipe_schemas::codec::Schema;
+
+fn main() {
+    for schema in Schema::all() {
+        println!("{} {}", schema.id, schema.json);
+    }
+}
