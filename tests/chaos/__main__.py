@@ -137,6 +137,7 @@ def run(options: argparse.Namespace, directory: Path, cleanup: ExitStack) -> boo
     report = verdict.audit()
     say("audited")
     verdict.findings["halts and panics"] = fleet.alarms()
+    verdict.findings["bad stops"] = fleet.bad_stops
     verdict.findings["processes that died"] = [each.url for each in fleet.members if not each.process.running]
     assert relays["store"].bytes_passed > 100 * paid, "stablepipe reached the store around the relay"
 

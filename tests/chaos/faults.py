@@ -28,9 +28,10 @@ TRACKS = {
 }
 KINDS = [kind for kinds in TRACKS.values() for kind in kinds]
 # The first few of these run alone, so that the hand-over can be timed.
-TIMED = {"stop_process": Server.stop, "kill_process": Server.kill}
+TIMED = ["stop_process", "kill_process"]
 MOST_TIMINGS = 3
 SECONDS_PER_FAULT = 5
+RESUME_SECONDS = 10
 GROUPS = ["engine", "webhooks", "projector"]
 
 
@@ -60,7 +61,7 @@ class Faults:
         return (self._count - self.done.total()) * SECONDS_PER_FAULT
 
     def time_hand_overs(self) -> None:
-        for kind in list(TIMED) * MOST_TIMINGS:
+        for kind in TIMED * MOST_TIMINGS:
             if kind in self._planned:
                 self._planned.remove(kind)
                 self._time_hand_over(kind)
@@ -72,12 +73,12 @@ class Faults:
             if kind in TRACKS[track]:
                 getattr(self, kind)(dice)
                 self.done[kind] += 1
-                # Long enough for work to be under way again when the next one strikes.
-                time.sleep(dice.uniform(1, 4))
+                self._let_work_resume()
+                time.sleep(dice.uniform(1, 3))
 
     def stop_process(self, dice: random.Random) -> None:
         server = self._victim("SIGTERM and restart", dice)
-        server.stop()
+        self._fleet.stop(server)
         self._fleet.start(server)
 
     def kill_process(self, dice: random.Random) -> None:
@@ -106,7 +107,7 @@ class Faults:
     def leave(self, dice: random.Random) -> None:
         server = self._victim("leaves", dice)
         self._fleet.members.remove(server)
-        server.stop()
+        self._fleet.stop(server)
 
     def kill_broker(self, dice: random.Random) -> None:
         broker = dice.choice(self._brokers.all)
@@ -140,6 +141,12 @@ class Faults:
             time.sleep(dice.uniform(4, 12))
         time.sleep(dice.uniform(2, 10))
 
+    def _let_work_resume(self) -> None:
+        """A fault that strikes a pipeline at a standstill tests little."""
+        deadline, acknowledged = time.monotonic() + RESUME_SECONDS, self._load.acknowledged
+        while self._load.acknowledged == acknowledged and time.monotonic() < deadline:
+            time.sleep(0.2)
+
     def _victim(self, what: str, dice: random.Random) -> Server:
         server = dice.choice(self._fleet.members)
         assert server.process.running, f"{name_of(server)} exited by itself"
@@ -155,7 +162,8 @@ class Faults:
         self._round_trip(lambda: None)
         [reader] = [name for name, held in self._brokers.holdings("producer").items() if held]
         [server] = [server for server in self._fleet.members if name_of(server) == reader]
-        exit_seconds, seconds = self._round_trip(lambda: TIMED[kind](server))
+        end = self._fleet.stop if kind == "stop_process" else Server.kill
+        exit_seconds, seconds = self._round_trip(lambda: end(server))
         self._say(f"{reader}: {kind}, gone in {exit_seconds:.1f} s and replaced in {seconds:.1f} s")
         self.hand_overs[kind].append(seconds)
         self._fleet.start(server)

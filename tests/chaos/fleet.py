@@ -1,6 +1,11 @@
 """The stablepipe processes."""
 
 import copy
+import os
+import shutil
+import signal
+import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +16,8 @@ from harness.server import Server
 
 SHARDS = 3
 SESSION_SECONDS = 6
+# As long as Kubernetes waits.
+STOP_SECONDS = 30
 
 
 class Fleet:
@@ -19,6 +26,7 @@ class Fleet:
         self._cleanup = ExitStack()
         self.ever: list[Server] = []
         self.members: list[Server] = []
+        self.bad_stops: list[str] = []
 
     def __enter__(self) -> "Fleet":
         return self
@@ -53,6 +61,21 @@ class Fleet:
                 return False
 
         wait.until(is_serving, f"{name_of(server)} to serve", pause=0.5)
+
+    def stop(self, server: Server) -> None:
+        """One that hangs is noted and killed, so that the run still comes to a count."""
+        process, deadline = server.process, time.monotonic() + STOP_SECONDS
+        os.kill(process.pid, signal.SIGTERM)
+        while process.running and time.monotonic() < deadline:
+            time.sleep(wait.PAUSE_SECONDS)
+        if process.running:
+            self.bad_stops.append(f"{name_of(server)} outlived SIGTERM by {STOP_SECONDS} s")
+            if shutil.which("eu-stack"):
+                with (server.directory / "stacks").open("a") as stacks:
+                    subprocess.run(["eu-stack", "-p", str(process.pid)], stdout=stacks, stderr=stacks)
+            process.kill()
+        elif code := process.exit_code():
+            self.bad_stops.append(f"{name_of(server)} exited with {code}")
 
     def alarms(self) -> list[str]:
         lines = [(server, line) for server in self.ever for line in server.log.splitlines()]

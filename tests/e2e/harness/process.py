@@ -54,6 +54,10 @@ class Process:
     def running(self) -> bool:
         return self._child.poll() is None
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def exit_code(self) -> int:
         wait.until(lambda: not self.running, "stablepipe to exit")
         return self._child.returncode
