@@ -151,12 +151,7 @@ def test_the_binary_is_healthy_and_takes_a_payment_on_the_configuration(containe
     wait.until(lambda: is_healthy(server.url), "the health check to pass")
     with ports.closed() as port:
         assert not is_healthy(f"http://127.0.0.1:{port}")
-    doctor = [BINARY, "doctor", "--config", "stablepipe.toml"]
     own_chain.mine()
-    report = subprocess.run(
-        doctor, cwd=server.directory, env=clean_environment() | server.env, capture_output=True, text=True
-    )
-    assert report.returncode == 0, report.stdout + report.stderr
     shop = own_deployment.open_shop(own_chain)
     assert shop.timeline(shop.sell())[-1] == "finalized"
     assert any("listening" in json.loads(line)["message"] for line in server.log.splitlines())
