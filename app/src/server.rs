@@ -38,6 +38,7 @@ use crate::{
 pub const ANY_PORT: SocketAddr = SocketAddr::new(crate::config::DEFAULT_LISTEN.ip(), 0);
 const CLEANING_INTERVAL: Duration = Duration::from_hours(1);
 const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0];
+const LONGEST_STOP: Duration = Duration::from_secs(25);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Eq, PartialEq, ValueEnum)]
@@ -221,4 +222,10 @@ pub async fn stop_signal() {
         _ = terminate.recv() => {}
         _ = tokio::signal::ctrl_c() => {}
     }
+    // A Kafka client whose brokers are gone may never close. To be cut short here is as safe as a crash.
+    std::thread::spawn(|| {
+        std::thread::sleep(LONGEST_STOP);
+        tracing::warn!("not every part had stopped after {LONGEST_STOP:?}");
+        std::process::exit(1)
+    });
 }

@@ -1,6 +1,9 @@
 //! Every route. The OpenAPI document is made from this table and the handlers' types.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+
+use axum::response::Response;
+use metrics::Counter;
 
 use aide::{
     axum::{
@@ -33,7 +36,15 @@ pub fn routes(api: Option<Arc<Api>>) -> Router {
     routes
         .method_not_allowed_fallback(wrong_method)
         .fallback(unknown)
-        .layer(axum::middleware::from_fn(extract::read_ahead))
+        .layer(axum::middleware::from_fn(async |request, next| count(extract::read_ahead(request, next).await)))
+}
+
+fn count(response: Response) -> Response {
+    static BY_CLASS: LazyLock<[Counter; 4]> = LazyLock::new(|| {
+        ["2xx", "3xx", "4xx", "5xx"].map(|class| metrics::counter!("stablepipe_http_responses_total", "class" => class))
+    });
+    BY_CLASS[usize::from(response.status().as_u16() / 100).clamp(2, 5) - 2].increment(1);
+    response
 }
 
 fn does(summary: &'static str) -> impl FnOnce(TransformOperation) -> TransformOperation {

@@ -16,10 +16,7 @@ use std::{
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
-    error::{
-        KafkaError,
-        RDKafkaErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator},
-    },
+    error::KafkaResult,
     producer::{FutureProducer, FutureRecord},
 };
 use serde::Deserialize;
@@ -39,6 +36,19 @@ use self::{
 
 /// The deadline of each call to a broker.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A broker that is paused gives no error.
+const TRY_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Leaders and coordinators move when brokers do, and a new cluster elects them on first use.
+fn persist<T>(call: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+    let deadline = Instant::now() + CALL_TIMEOUT;
+    loop {
+        match call() {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            result => return result,
+        }
+    }
+}
 
 /// The `[kafka]` section.
 #[derive(Clone, Deserialize)]
@@ -117,9 +127,14 @@ impl Log for KafkaLog {
             End::Stable => &self.stable_ends,
             End::Written => &self.written_ends,
         };
-        let found = consumer.fetch_watermarks(&self.clients.name(&partition.topic), partition.index, CALL_TIMEOUT);
-        // Nothing else polls these clients, and their errors would pile up.
-        while consumer.poll(Duration::ZERO).is_some() {}
+        let topic = self.clients.name(&partition.topic);
+        let found = persist(|| {
+            let found = consumer.fetch_watermarks(&topic, partition.index, TRY_TIMEOUT);
+            // Nothing else polls these clients, and their errors would pile up.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            // These clients fetch nothing, so only this tells them of a new leader.
+            found.inspect_err(|_| drop(consumer.fetch_metadata(Some(&topic), TRY_TIMEOUT)))
+        });
         found
             .map(|(first, end)| first..end)
             .map_err(|error| Fault::Retry(format!("asking Kafka for the end of {partition}: {error}")))
@@ -137,22 +152,11 @@ impl Log for KafkaLog {
         let consumer = self.clients.consumer(&[("group.id", &self.clients.name(&group))])?;
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.clients.name(&partition.topic), partition.index);
-        let deadline = Instant::now() + 3 * CALL_TIMEOUT;
-        let found = loop {
-            let found = consumer.committed_offsets(list.clone(), CALL_TIMEOUT).and_then(|list| {
-                let element = &list.elements()[0];
-                element.error().map(|()| element.offset())
-            });
-            // A new cluster elects its coordinators on first use, and they move when brokers do.
-            match found.as_ref().err().and_then(KafkaError::rdkafka_error_code) {
-                Some(NotCoordinator | CoordinatorNotAvailable | CoordinatorLoadInProgress)
-                    if Instant::now() < deadline =>
-                {
-                    std::thread::sleep(Duration::from_millis(100));
-                }
-                _ => break found,
-            }
-        };
+        let found = persist(|| {
+            let list = consumer.committed_offsets(list.clone(), CALL_TIMEOUT)?;
+            let element = &list.elements()[0];
+            element.error().map(|()| element.offset())
+        });
         Ok(match found.map_err(Fault::retry(format!("reading the offsets of group {group}")))? {
             Offset::Offset(offset) => Some(offset),
             _ => None,

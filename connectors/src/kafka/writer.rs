@@ -49,7 +49,8 @@ impl KafkaWriter {
             ("transaction.timeout.ms", "10000"),
             ("delivery.report.only.error", "true"),
         ])?;
-        producer.init_transactions(CALL_TIMEOUT).map_err(Fault::retry("taking over from the previous writer"))?;
+        super::persist(|| producer.init_transactions(CALL_TIMEOUT))
+            .map_err(Fault::retry("taking over from the previous writer"))?;
         let group = clients.consumer(&[("group.id", &clients.name(&group))])?.group_metadata();
         let group = group.expect("a consumer with a group id has its metadata");
         Ok(Self { outlet: Arc::new(Outlet { producer, clients: clients.clone() }), group, feeder: None })

@@ -166,7 +166,12 @@ impl Job {
                 }
             }
         }
-        metrics::gauge!("stablepipe_job_healthy", "job" => job.clone()).set(u8::from(state.is_ok()));
+        self.show(u8::from(state.is_ok()).into(), u8::from(matches!(state, Err(Fault::Halt(_)))).into());
+    }
+
+    fn show(&self, healthy: f64, halted: f64) {
+        metrics::gauge!("stablepipe_job_healthy", "job" => self.name.clone()).set(healthy);
+        metrics::gauge!("stablepipe_job_halted", "job" => self.name.clone()).set(halted);
     }
 
     fn spawn(&self, name: String, work: impl FnMut(&Job) -> Result<(), Fault> + Send + 'static) -> Running {
@@ -204,5 +209,6 @@ impl Drop for Running {
             thread.join().ok();
         }
         self.job.problems.lock().remove(&self.job.name);
+        self.job.show(f64::NAN, f64::NAN);
     }
 }

@@ -28,6 +28,12 @@ use crate::{
 
 pub(super) const GROUP: &str = "producer";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const GAUGES: [&str; 4] = [
+    "stablepipe_chain_published_block",
+    "stablepipe_chain_blocks_behind",
+    "stablepipe_chain_lag_seconds",
+    "stablepipe_chain_halted",
+];
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Source {
@@ -66,7 +72,9 @@ pub fn start_producers(
             let index =
                 topics.iter().position(|topic| *topic == partition.topic).expect("only these topics are shared");
             let result = run_producer(&sources[index], &ports, &directory, &board, job).await;
-            board.lock().remove(&sources[index].chain.name);
+            let chain = &sources[index].chain.name;
+            board.lock().remove(chain);
+            GAUGES.iter().for_each(|name| metrics::gauge!(*name, "chain" => chain.to_string()).set(f64::NAN));
             result
         });
     }
@@ -139,10 +147,10 @@ pub async fn run_producer(
 }
 
 fn show(chain: &Name, status: ChainStatus, board: &StatusBoard) {
-    let gauge = |name| metrics::gauge!(name, "chain" => chain.to_string());
-    gauge("stablepipe_chain_published_block").set(status.published_block as f64);
-    gauge("stablepipe_chain_blocks_behind").set(status.blocks_behind as f64);
-    gauge("stablepipe_chain_lag_seconds").set(wall_clock().since(status.published_time).as_secs_f64());
+    let lag = wall_clock().since(status.published_time).as_secs_f64();
+    for (name, value) in GAUGES.into_iter().zip([status.published_block as f64, status.blocks_behind as f64, lag]) {
+        metrics::gauge!(name, "chain" => chain.to_string()).set(value);
+    }
     board.lock().insert(chain.clone(), status);
 }
 

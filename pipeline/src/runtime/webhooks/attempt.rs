@@ -75,6 +75,7 @@ impl Route {
         }
         let endpoint = self.endpoint();
         if let Some(why) = closure(&endpoint, &parcel) {
+            metrics::counter!("stablepipe_webhook_unsent_total").increment(1);
             let buried = parcel.recorded.unwrap_or_default().end(DeliveryStatus::DeadLetter, why, wall_clock());
             return Outcome::Ended(due.slot, buried);
         }

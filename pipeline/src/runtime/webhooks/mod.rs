@@ -15,7 +15,7 @@ use std::{
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use stablepipe_schemas::{Action, Event, EventType, Record, Replay, Request, Tenant, Topic};
+use stablepipe_schemas::{Action, DeliveryStatus, Event, EventType, Record, Replay, Request, Tenant, Topic};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinSet,
@@ -72,6 +72,12 @@ impl Sink {
     }
 
     pub fn start(self, supervisor: &mut Supervisor) {
+        // Prometheus sees no increase in a counter that first appears at 1.
+        metrics::counter!("stablepipe_webhook_gaps_total").increment(0);
+        metrics::counter!("stablepipe_webhook_unsent_total").increment(0);
+        for status in &DeliveryStatus::ALL[1..] {
+            metrics::counter!("stablepipe_webhook_attempts_total", "status" => status.as_str()).increment(0);
+        }
         let sink = Arc::new(self);
         supervisor.share(sink.log.clone(), GROUP, vec![Topic::Events], async move |partition, job| {
             sink.clone().run(partition.index, job).await
