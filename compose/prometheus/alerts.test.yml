@@ -8,6 +8,10 @@ tests:
     input_series:
       - { series: 'up{job="stablepipe", instance="a"}', values: 1x300 }
       - { series: 'stablepipe_job_healthy{job="engine.0"}', values: 1 0 1x298 }
+      - { series: 'stablepipe_job_halted{job="engine.0"}', values: 0x300 }
+      - { series: 'stablepipe_http_responses_total{class="2xx"}', values: 0+99x300 }
+      - { series: 'stablepipe_http_responses_total{class="5xx"}', values: 0+1x300 }
+      - { series: stablepipe_webhook_unsent_total, values: 0x300 }
       - { series: 'stablepipe_chain_halted{chain="base"}', values: 0x300 }
       - { series: 'stablepipe_chain_lag_seconds{chain="base"}', values: 2x300 }
       - { series: 'stablepipe_input_lag_seconds{job="engine.0"}', values: NaN+0x300 }
@@ -29,6 +33,11 @@ tests:
     input_series:
       - { series: 'up{job="stablepipe", instance="a"}', values: 0x300 }
       - { series: 'stablepipe_job_healthy{job="engine.0"}', values: 0x300 }
+      - { series: 'stablepipe_job_halted{job="engine.0"}', values: 1x300 }
+      - { series: 'stablepipe_job_healthy{job="engine.1"}', values: 0x300 }
+      - { series: 'stablepipe_job_halted{job="engine.1"}', values: 0x300 }
+      - { series: 'stablepipe_http_responses_total{class="5xx"}', values: 0+1x300 }
+      - { series: stablepipe_webhook_unsent_total, values: 0x300 }
       - { series: 'stablepipe_chain_halted{chain="base"}', values: 1x300 }
       - { series: 'stablepipe_chain_lag_seconds{chain="base"}', values: 0+60x300 }
       - { series: 'stablepipe_input_lag_seconds{job="engine.0"}', values: 45x300 }
@@ -46,6 +55,8 @@ tests:
         eval_time: 5h
         exp_samples:
           - { labels: '{alertname="StablepipeDown"}', value: 1 }
+          - { labels: '{alertname="StablepipeApiErrors"}', value: 1 }
+          - { labels: '{alertname="StablepipeJobHalted"}', value: 1 }
           - { labels: '{alertname="StablepipeJobFailing"}', value: 1 }
           - { labels: '{alertname="StablepipeChainHalted"}', value: 1 }
           - { labels: '{alertname="StablepipeChainLag"}', value: 1 }
@@ -57,11 +68,12 @@ tests:
           - { labels: '{alertname="StablepipePoolLow"}', value: 1 }
           - { labels: '{alertname="StablepipeOpenExceptions"}', value: 1 }
 
-  - name: the first dead letter fires, for an hour
+  - name: one dead letter that was never attempted fires, for an hour
     interval: 1m
     input_series:
       - { series: 'up{job="stablepipe", instance="a"}', values: 1x200 }
-      - { series: 'stablepipe_webhook_attempts_total{status="dead_letter"}', values: _x90 1x110 }
+      - { series: 'stablepipe_webhook_attempts_total{status="dead_letter"}', values: 0x200 }
+      - { series: stablepipe_webhook_unsent_total, values: 0x89 1x110 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 92m

@@ -10,12 +10,19 @@ groups:
           summary: "stablepipe does not answer at {{ or $labels.instance \"any address\" }}"
           runbook: docs/recovery.md#a-start-is-refused
 
+      - alert: StablepipeJobHalted
+        expr: stablepipe_job_halted == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} has halted, and stays down until a restart"
+          runbook: docs/recovery.md#runbook
+
       - alert: StablepipeJobFailing
-        expr: stablepipe_job_healthy == 0
+        expr: stablepipe_job_healthy == 0 unless stablepipe_job_halted == 1
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.job }} has halted or keeps failing"
+          summary: "{{ $labels.job }} keeps failing"
           runbook: docs/recovery.md#runbook
 
       - alert: StablepipeChainHalted
@@ -32,6 +39,16 @@ groups:
         annotations:
           summary: "The last block read on {{ $labels.chain }} is {{ $value | humanizeDuration }} old"
           runbook: docs/operations.md#doctor
+
+      - alert: StablepipeApiErrors
+        expr: >-
+          sum(rate(stablepipe_http_responses_total{class="5xx"}[5m]))
+          / sum(rate(stablepipe_http_responses_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of API requests fail"
+          runbook: docs/recovery.md#runbook
 
       - alert: StablepipeStageLag
         expr: stablepipe_input_lag_seconds > 30
@@ -59,12 +76,10 @@ groups:
           summary: "{{ $value | humanizePercentage }} of webhook attempts fail"
           runbook: docs/webhooks.md#load-and-outages
 
-      # A counter can first appear above zero, which increase() does not see. The second half does.
       - alert: StablepipeDeadLetters
         expr: >-
-          increase(stablepipe_webhook_attempts_total{status="dead_letter"}[1h]) > 0
-          or (stablepipe_webhook_attempts_total{status="dead_letter"} > 0
-          unless stablepipe_webhook_attempts_total offset 1h)
+          sum(increase(stablepipe_webhook_attempts_total{status="dead_letter"}[1h]))
+          + sum(increase(stablepipe_webhook_unsent_total[1h])) > 0
         labels: { severity: warning }
         annotations:
           summary: A webhook was given up in the last hour

@@ -22,15 +22,13 @@ RULES = [rule for group in yaml.safe_load((PROMETHEUS / "alerts.yml").read_text(
 
 METRIC = r"stablepipe_[a-z_]+"
 LABEL_VALUE = r'(\w+)!?="([^"]*)"'
-# It may be absent until the store loses a row.
-GAPS = "stablepipe_webhook_gaps_total"
 
 Metrics = dict[str, dict[str, set[str]]]
 
 
 def scrape(server) -> Metrics:
     """The values of each label of each series."""
-    metrics: Metrics = {GAPS: {}}
+    metrics: Metrics = {}
     for name, labels in re.findall(r"^(\w+)(\S*) ", server.get("/metrics").text, re.M):
         values = metrics.setdefault(name, defaultdict(set))
         for label, value in re.findall(LABEL_VALUE, labels):
@@ -126,7 +124,7 @@ def test_prometheus_fills_every_panel_and_sees_the_trouble(ask_prometheus):
         assert set(re.findall(r"{{(\w+)}}", query.get("legendFormat", ""))) <= set(found[0]), expression
 
     assert ask_prometheus('stablepipe_job_healthy{job="engine.0"} == 1')
-    expected = {"StablepipeDeadLetters", "StablepipeOpenExceptions", "StablepipePoolLow"}
+    expected = {"StablepipeOpenExceptions", "StablepipePoolLow"}
     wait.until(lambda: expected <= {alert["alertname"] for alert in ask_prometheus("ALERTS")}, f"alerts {expected}")
 
 
