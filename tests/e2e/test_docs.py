@@ -23,7 +23,7 @@ from harness.xpub import new_xpub
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"(?:^|[;&|(] *)stablepipe +(.*?)(?= +[#>|&;]|\)|$)", re.MULTILINE)
+COMMAND = re.compile(r"(?:^|[;&|(] *|exec stablepipe )stablepipe +(.*?)(?= +[#>|&;]|\)|$)", re.MULTILINE)
 
 # They never end, start a server of their own, or need a stopped one or a halted chain. Other files test them.
 NOT_FOR_A_SANDBOX = re.compile(r"(sandbox$|listen|serve|drill|chains resume)|.*--config")
