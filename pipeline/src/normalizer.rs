@@ -47,6 +47,11 @@ fn in_instruction(transfer: &SplTransfer) -> Option<Sighting<'_>> {
     })
 }
 
+/// Whether the log could give a movement. Most cannot, and are best dropped early.
+pub fn touches(chain: &Chain, log: &EvmLog, wanted: impl Fn(&Address) -> bool) -> bool {
+    log.topics.iter().skip(1).any(|party| wanted(&chain.family.address_in(party)))
+}
+
 /// The transfers of watched tokens in a block or a transaction, to or from an address that is `wanted`.
 pub fn movements(
     chain: &Chain,

@@ -43,12 +43,17 @@ pub trait Stage {
     fn flush(&mut self, out: &mut Batch, flush: Flush);
 
     /// After a full flush: gives the checkpoint the open rows that were flushed as [`crate::Keep::Passing`].
-    fn save(&mut self, _out: &mut Batch) {}
+    fn save(&mut self, _out: &mut Batch, _drain: Drain) -> Result<(), Fault> {
+        Ok(())
+    }
 
     fn gauges(&self) -> Vec<Reading> {
         Vec::new()
     }
 }
+
+/// Empties a batch that is full.
+pub type Drain<'a> = &'a mut dyn FnMut(&mut Batch) -> Result<(), Fault>;
 
 /// The present value of a metric.
 pub struct Reading {

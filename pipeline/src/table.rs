@@ -5,7 +5,7 @@ use stablepipe_schemas::Row;
 
 use crate::{
     Batch, Fault, Keep,
-    stage::{Archive, Flush},
+    stage::{Archive, Drain, Flush},
 };
 
 /// The rows of one kind: the open ones in memory, the closed ones fetched on demand and dropped at the next flush.
@@ -168,10 +168,14 @@ impl<R: Row> Table<R> {
     }
 
     /// Hands over the open rows that the checkpoint lacks. Call it after a full flush.
-    pub fn save(&mut self, out: &mut Batch) {
+    pub fn save(&mut self, out: &mut Batch, drain: Drain) -> Result<(), Fault> {
         for slot in self.slots.values_mut().filter(|slot| slot.checkpoint != Kept::Current) {
             slot.checkpoint = Kept::Current;
             out.put(&slot.row);
+            if out.is_full() {
+                drain(out)?;
+            }
         }
+        Ok(())
     }
 }

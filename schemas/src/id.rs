@@ -56,13 +56,12 @@ ids! {
 
 /// Each part goes in with its length, so that no two lists share a digest.
 pub fn digest(kind: &str, parts: &[&[u8]]) -> [u8; 16] {
-    let mut input = Vec::with_capacity(256);
-    input.extend_from_slice(kind.as_bytes());
+    let mut hasher = Sha256::new_with_prefix(kind);
     for part in parts {
-        input.extend_from_slice(&(part.len() as u32).to_be_bytes());
-        input.extend_from_slice(part);
+        hasher.update((part.len() as u32).to_be_bytes());
+        hasher.update(part);
     }
-    Sha256::digest(input)[..16].try_into().expect("SHA-256 gives 32 bytes")
+    hasher.finalize()[..16].try_into().expect("SHA-256 gives 32 bytes")
 }
 
 impl StrayId {

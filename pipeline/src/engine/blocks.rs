@@ -11,16 +11,23 @@ use super::{
     matcher::{self, Verdict},
     turn::{Declined, Turn},
 };
-use crate::{Fault, chains::Chain, normalizer::movements, stage::Applied};
+use crate::{
+    Fault,
+    chains::Chain,
+    normalizer::{movements, touches},
+    stage::Applied,
+};
 
 impl Stages {
     pub(super) fn on_chain(&mut self, name: &Name, mut record: ChainRecord, turn: &mut Turn) -> Result<Applied, Fault> {
         let settings = self.settings.clone();
         let chain = settings.chains.iter().find(|chain| chain.name == name).expect("only configured chains are read");
+        let has_contents = !(record.logs.is_empty() && record.spl_transfers.is_empty());
         let mut contents = self.unsealed.remove(name).unwrap_or_default();
-        contents.logs.append(&mut record.logs);
+        let is_managed = |address: &_| self.instructions.addresses.find(chain.env, address).is_some();
+        contents.logs.extend(record.logs.drain(..).filter(|log| touches(chain, log, is_managed)));
         contents.spl_transfers.append(&mut record.spl_transfers);
-        if record.block.is_none() && !contents.is_empty() {
+        if record.block.is_none() && has_contents {
             self.unsealed.insert(name.clone(), contents);
             return Ok(Applied::Held);
         }

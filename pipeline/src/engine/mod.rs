@@ -35,7 +35,7 @@ use crate::{
     Batch, Fault,
     chains::Chain,
     ports::Message,
-    stage::{Applied, Archive, Context, Flush, Reading, Stage},
+    stage::{Applied, Archive, Context, Drain, Flush, Reading, Stage},
     table::Table,
 };
 
@@ -236,14 +236,14 @@ impl Stage for Engine {
         self.counters.flush(out, flush);
     }
 
-    fn save(&mut self, out: &mut Batch) {
-        self.stages.orders.table.save(out);
-        self.stages.confirmation.transfers.save(out);
-        self.stages.policies.save(out);
-        self.stages.pool_states.save(out);
-        self.stages.claims.save(out);
-        self.stages.rest.save(out);
-        self.counters.save(out);
+    fn save(&mut self, out: &mut Batch, drain: Drain) -> Result<(), Fault> {
+        self.stages.orders.table.save(out, drain)?;
+        self.stages.confirmation.transfers.save(out, drain)?;
+        self.stages.policies.save(out, drain)?;
+        self.stages.pool_states.save(out, drain)?;
+        self.stages.claims.save(out, drain)?;
+        self.stages.rest.save(out, drain)?;
+        self.counters.save(out, drain)
     }
 
     fn gauges(&self) -> Vec<Reading> {

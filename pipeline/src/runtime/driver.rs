@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Batch, Fault,
     ports::{End, Log, Partition, Ports},
-    stage::{Applied, Context, Flush, Stage},
+    stage::{Applied, Context, Drain, Flush, Stage},
 };
 
 /// A transaction ends when input runs dry. Under a backlog, it ends after this long.
@@ -143,7 +143,9 @@ impl<'a, S: Stage> Driver<'a, S> {
             }
             (self.uncounted_inputs, self.last_input_at) = (self.uncounted_inputs + 1, Some(message.at));
             // Reading the clock costs too much to do for every command.
-            if (is_full || input > 0 || self.uncounted_inputs.is_multiple_of(64)) && Instant::now() > deadline {
+            if (is_full || input > 0 || self.uncounted_inputs.is_multiple_of(64))
+                && (Instant::now() > deadline || self.session.is_heavy())
+            {
                 break;
             }
         }
@@ -184,7 +186,7 @@ impl<'a, S: Stage> Driver<'a, S> {
         self.session.commit(
             &mut self.out,
             &self.next[..1],
-            is_checkpoint.then_some(|out: &mut Batch| self.stage.save(out)),
+            is_checkpoint.then_some(|out: &mut Batch, drain: Drain| self.stage.save(out, drain)),
         )
     }
 }

@@ -25,13 +25,15 @@ struct Input {
     arrived: VecDeque<Message>,
     /// Records up to here exist, so nothing younger may go while they are on their way.
     known_end: i64,
+    /// Records up to here were written before the first input's end was last asked for.
+    covered: i64,
 }
 
 impl Inputs {
     pub fn new(log: Arc<dyn Log>, starts: &[(Partition, i64)]) -> Result<Self, Fault> {
         let input = |(partition, _): &(Partition, i64)| {
             let known_end = log.offsets(partition, End::Stable)?.end;
-            Ok(Input { partition: partition.clone(), arrived: VecDeque::new(), known_end })
+            Ok(Input { partition: partition.clone(), arrived: VecDeque::new(), known_end, covered: 0 })
         };
         let inputs = starts.iter().map(input).collect::<Result<_, Fault>>()?;
         Ok(Self { reader: log.reader(starts)?, log, inputs })
@@ -94,20 +96,21 @@ impl Inputs {
     fn read_ahead(&mut self) -> Result<(), Fault> {
         let mut later_input_grew = false;
         for (index, input) in self.inputs.iter_mut().enumerate().filter(|(_, input)| input.arrived.is_empty()) {
-            let mut bytes = 0;
+            let (mut bytes, mut next) = (0, 0);
             while bytes < READ_AHEAD_BYTES
                 && let Some(message) = self.reader.next(index)?
             {
-                bytes += 64 + message.value.len();
+                (bytes, next) = (bytes + 64 + message.value.len(), message.offset + 1);
                 input.arrived.push_back(message);
-                later_input_grew |= index > 0;
             }
-            if bytes >= READ_AHEAD_BYTES {
-                // It has a backlog, whose older records must not be overtaken either.
+            later_input_grew |= index > 0 && next > input.covered;
+            // It has a backlog, whose older records must not be overtaken either.
+            if bytes >= READ_AHEAD_BYTES && input.known_end - next < 4 * input.arrived.len() as i64 {
                 input.known_end = self.log.offsets(&input.partition, End::Stable)?.end.max(input.known_end);
             }
         }
         if later_input_grew {
+            self.inputs.iter_mut().for_each(|input| input.covered = input.known_end);
             // Not the stable end: a client's open transaction would hide the commands behind it.
             self.inputs[0].known_end = self.log.offsets(&self.inputs[0].partition, End::Written)?.end;
         }

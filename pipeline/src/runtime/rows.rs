@@ -1,6 +1,6 @@
 //! A job's rows on this machine: the recent changes in memory, and all before them in a checkpoint on disk.
 
-use std::{sync::Arc, thread::JoinHandle};
+use std::{ops::Range, sync::Arc, thread::JoinHandle};
 
 use foldhash::HashMap;
 use stablepipe_schemas::{Topic, digest};
@@ -30,8 +30,8 @@ type RowKey = (u32, [u64; 2]);
 
 #[derive(Default)]
 struct Changes {
-    by_key: HashMap<RowKey, (Keep, Box<[u8]>)>,
-    bytes: usize,
+    by_key: HashMap<RowKey, (Keep, Range<u32>)>,
+    values: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -66,21 +66,26 @@ impl Rows {
         if keep == Keep::Passing {
             return;
         }
-        self.recent.bytes += 64 + value.len();
-        let key = self.row_key(topic, key);
-        let entry = self.recent.by_key.entry(key).or_insert((keep, Box::default()));
+        let (key, Changes { by_key, values }) = (self.row_key(topic, key), &mut self.recent);
+        let place = values.len() as u32..(values.len() + value.len()) as u32;
+        values.extend_from_slice(value);
+        let entry = by_key.entry(key).or_insert((keep, 0..0));
         // A row that closed, opened and closed again still has to leave the open rows.
-        *entry = (if keep == Keep::Passed && entry.0 != Keep::Passed { Keep::Closed } else { keep }, value.into());
+        *entry = (if keep == Keep::Passed && entry.0 != Keep::Passed { Keep::Closed } else { keep }, place);
     }
 
     pub fn unsaved_bytes(&self) -> usize {
-        self.recent.bytes
+        self.recent.values.len() + 64 * self.recent.by_key.len()
     }
 
     /// Starts to write the recent changes, and then `manifest`.
     pub fn save(&mut self, manifest: Vec<u8>) -> Result<(), Fault> {
         self.finish_saving()?;
-        let changes = Arc::new(std::mem::take(&mut self.recent));
+        // The next will likely be as large, and growing costs a copy.
+        let Changes { by_key, values } = &self.recent;
+        let by_key = HashMap::with_capacity_and_hasher(by_key.len(), Default::default());
+        let next = Changes { by_key, values: Vec::with_capacity(values.len() + values.len() / 4) };
+        let changes = Arc::new(std::mem::replace(&mut self.recent, next));
         let (saved, shared) = (self.saved.clone(), changes.clone());
         let thread =
             std::thread::Builder::new().name("checkpoint".into()).spawn(move || shared.write(&saved, &manifest));
@@ -130,11 +135,16 @@ impl Drop for Rows {
 
 impl Changes {
     fn get(&self, key: &RowKey) -> Option<(Keep, &[u8])> {
-        self.by_key.get(key).map(|(keep, value)| (*keep, &**value))
+        self.by_key.get(key).map(|(keep, place)| (*keep, self.value(place)))
+    }
+
+    fn value(&self, place: &Range<u32>) -> &[u8] {
+        &self.values[place.start as usize..place.end as usize]
     }
 
     fn write(&self, saved: &Saved, manifest: &[u8]) -> Result<(), Fault> {
-        let mut rows: Vec<_> = self.by_key.iter().map(|(key, (keep, value))| (*key, *keep, &**value)).collect();
+        let mut rows: Vec<_> =
+            self.by_key.iter().map(|(key, (keep, place))| (*key, *keep, self.value(place))).collect();
         rows.sort_unstable_by_key(|(key, ..)| *key);
         // A row that reopens leaves its closed copy behind. That is harmless, as the stage looks in memory first.
         let closed = rows.iter().filter(|(_, keep, _)| keep.is_closed() || *keep == Keep::Dropped);

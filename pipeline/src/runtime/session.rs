@@ -10,11 +10,11 @@ use super::{Job, inputs::read_through, rows::Rows};
 use crate::{
     Batch, Fault, Keep,
     ports::{End, Log, Message, Partition, Ports, Writer, wall_clock},
-    stage::Archive,
+    stage::{Archive, Drain},
 };
 
 /// Rows go to disk in pieces of this size.
-const SPILL_BYTES: usize = 32 << 20;
+const SPILL_BYTES: usize = 16 << 20;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -132,7 +132,7 @@ impl Session {
         &mut self,
         batch: &mut Batch,
         offsets: &[(Partition, i64)],
-        save: Option<impl FnOnce(&mut Batch)>,
+        save: Option<impl FnOnce(&mut Batch, Drain) -> Result<(), Fault>>,
     ) -> Result<(), Fault> {
         // Asked before the commit: its success proves that no successor had written below these ends.
         let ends = save.is_some().then(|| self.ends(End::Stable)).transpose()?;
@@ -140,13 +140,24 @@ impl Session {
         self.absorb(batch);
         match ends.zip(save) {
             Some((ends, save)) => {
-                save(batch);
+                save(batch, &mut |batch| {
+                    self.absorb(batch);
+                    self.spill_if_large()
+                })?;
                 self.absorb(batch);
                 self.complete(ends)
             }
-            None if self.rows.unsaved_bytes() > SPILL_BYTES => self.spill(),
-            None => self.rows.tidy(),
+            None => self.spill_if_large(),
         }
+    }
+
+    /// Whether the open transaction should end, as its rows cannot go to disk before it does.
+    pub fn is_heavy(&self) -> bool {
+        self.rows.unsaved_bytes() > SPILL_BYTES
+    }
+
+    fn spill_if_large(&mut self) -> Result<(), Fault> {
+        if self.is_heavy() { self.spill() } else { self.rows.tidy() }
     }
 
     fn ends(&self, end: End) -> Result<BTreeMap<String, i64>, Fault> {

@@ -188,7 +188,7 @@ impl Shop {
         self.flush = Flush::All;
         self.commit();
         let mut out = Batch::new(0);
-        self.engine.save(&mut out);
+        self.engine.save(&mut out, &mut |_| Ok(())).unwrap();
         out.iter().for_each(|record| self.checkpoint_sees(&record));
         assert!(self.saved_open == self.open_rows());
     }

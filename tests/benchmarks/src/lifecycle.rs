@@ -24,6 +24,9 @@ pub struct Outcome {
 
 /// A tenth of the payments are open at a time.
 pub fn run(args: &Args, contestant: Contestant, payments: usize) -> anyhow::Result<Outcome> {
+    if args.alone && matches!(contestant, Contestant::Streams { .. }) {
+        return Ok(Outcome { per_second: f64::NAN, peak_megabytes: f64::NAN });
+    }
     let is_embedded = matches!(contestant, Contestant::Embedded);
     let mut arena = Arena::new(args, contestant)?;
     let mut log = arena.log()?;

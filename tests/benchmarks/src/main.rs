@@ -28,6 +28,9 @@ pub struct Args {
     /// Just enough work to show that every row runs. The figures mean nothing.
     #[arg(long)]
     smoke: bool,
+    /// Skip Kafka Streams in the lifecycle rows, such as for a profile.
+    #[arg(long)]
+    alone: bool,
     /// One JSON object per row.
     #[arg(long)]
     json: bool,

@@ -24,6 +24,7 @@ use crate::{
     chains::Chain,
     follower::Follower,
     ports::{BlockRef, Node, Partition, Ports, wall_clock},
+    stage::Drain,
 };
 
 pub(super) const GROUP: &str = "producer";
@@ -110,7 +111,7 @@ pub async fn run_producer(
         if let Some(follower) = &mut poller.follower {
             follower.flush(&mut poller.out);
             if !poller.out.is_empty() {
-                let nothing_passing = session.is_checkpoint_due().then_some(|_: &mut Batch| {});
+                let nothing_passing = session.is_checkpoint_due().then_some(|_: &mut Batch, _: Drain| Ok(()));
                 session.commit(&mut poller.out, &[], nothing_passing)?;
             }
         }
