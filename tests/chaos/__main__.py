@@ -29,7 +29,7 @@ from .relay import Relay
 from .verdict import Verdict, list_differences
 
 PROCESSES = 3
-HTTP_CLIENTS = 8
+HTTP_CLIENTS = 32
 # With no fault left, work that makes no progress for this long counts as lost.
 STALL_SECONDS = 60
 STARTED = time.monotonic()

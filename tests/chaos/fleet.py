@@ -16,8 +16,8 @@ from harness.server import Server
 
 SHARDS = 3
 SESSION_SECONDS = 6
-# As long as Kubernetes waits.
-STOP_SECONDS = 30
+# Less than stablepipe's own deadline for a stop, so that its stacks can still be taken.
+STOP_SECONDS = 22
 
 
 class Fleet:

@@ -81,9 +81,12 @@ class Load:
     def send(self, seconds_left: Callable[[], float]) -> None:
         """Spreads the orders over the time that the faults are expected to take yet."""
         settings = {"enable.idempotence": True, "partitioner": "murmur2", "linger.ms": 20}
+        settings["queue.buffering.max.messages"] = 0
         producer, due = Producer(self._brokers.settings() | settings), 0.0
+        now = time.monotonic()
         while self._unsent:
-            due += len(self._unsent) * TICK_SECONDS / max(seconds_left(), TICK_SECONDS)
+            before, now = now, time.monotonic()
+            due += len(self._unsent) * (now - before) / max(seconds_left(), TICK_SECONDS)
             while due >= 1 and self._unsent:
                 self._send(producer, self._unsent.pop())
                 due -= 1
