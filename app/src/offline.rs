@@ -19,10 +19,10 @@ use stablepipe_pipeline::{
     ports::{Log, Store, StoreRow, StoreTable, wall_clock},
     runtime::{
         Directory, Job,
-        maintenance::{Recovery, copy_topics, rewind_projector},
+        maintenance::{Recovery, copy_topics, rewind_projectors},
     },
 };
-use stablepipe_schemas::{Action, Deployment, Env, Request, Tenant, Topic};
+use stablepipe_schemas::{Action, Deployment, Request, Tenant, Topic};
 use tokio::runtime::Handle;
 
 use crate::{
@@ -85,14 +85,14 @@ impl Offline {
             Self::Restore { file, rest, .. } => restore(config, &file, rest),
             Self::Import { from, .. } => import(config, &from, job, tokio),
             Self::Rebuild(_) => {
-                rewind_projector(&*open()?.ports.log)?;
+                rewind_projectors(&*open()?.ports.log)?;
                 println!("The next start writes the query tables again.");
                 Ok(())
             }
             Self::Recover { accept, .. } => {
                 let Backend { ports, store, .. } = open()?;
                 let (store, topics) = (store.expect("it was asked for"), config.topics());
-                tokio.block_on(recover(Recovery { log: &*ports.log, store: &*store, topics: &topics, job }, accept))
+                tokio.block_on(recover(Recovery { log: &*ports.log, store, topics: &topics, job }, accept))
             }
         }
     }
@@ -133,7 +133,7 @@ fn restore(config: &Config, file: &Path, rest: Option<Duration>) -> anyhow::Resu
     {
         let (_, log, directory) = open_local(partial.path(), config)?;
         installation::check(&directory, &master_key)?;
-        let (mut batch, nobody) = (Batch::new(0), Tenant { org: Default::default(), env: Env::Live });
+        let (mut batch, nobody) = (Batch::new(0), Tenant::nobody());
         batch.send(Topic::EngineRequests, "", &Request::unawaited(&nobody, Action::RestAddresses { until }));
         log.append(&batch)?;
     }
@@ -147,6 +147,10 @@ fn restore(config: &Config, file: &Path, rest: Option<Duration>) -> anyhow::Resu
 fn import(config: &Config, from: &Path, job: &Job, tokio: &Handle) -> anyhow::Result<()> {
     let (kafka, scylla) = config.cluster.as_ref().context("--config: it must have [kafka] and [scylla]")?;
     ensure!(from.join(STORE).is_dir(), "--from: {} is not a data directory", from.display());
+    ensure!(
+        !from.join(MOVED).exists(),
+        "--from: it was imported into a cluster already. If that cluster has never started, delete {MOVED} and try again"
+    );
     let (disk, source, old) = open_local(&from.join(STORE), config).context("--from")?;
     let deployment = installation::check(&old, &Secrets::existing_master_key(config)?).context("--from")?;
     if let Some(chain) =

@@ -41,7 +41,10 @@ export function verdict(checkout) {
         }`,
       };
     case "created":
-      if (stray) return { tone: "warn", title: "Your transfer did not pay this order", text: contact };
+      if (stray) {
+        const text = `If it was yours, contact ${merchant} with the transaction hash below. If you have sent nothing, pay as usual.`;
+        return { tone: "warn", title: "A transfer did not pay this order", text };
+      }
       if (isPayable(checkout)) return null;
       return {
         tone: "busy",

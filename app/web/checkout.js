@@ -32,7 +32,7 @@ function openPage(checkout) {
   const howToPay = h("section", "stack", h("div", "spread", heading, timer), payment.element);
   const slot = h("div");
   const exit = h("div", "centred");
-  const payAgain = button("Pay the full amount again", reopen, "wide");
+  const payAgain = button("Pay the full amount", reopen, "wide");
   const reference = h("p", "small muted centred", "Reference ", h("code", {}, checkout.id));
   showFrame(checkout, checkout.instructions, connection, status, slot, sandbox?.element, exit, reference);
 

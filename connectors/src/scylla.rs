@@ -157,7 +157,7 @@ impl Store for ScyllaStore {
 /// Keeps a partition below the 200,000 rows at which ScyllaDB refuses writes. A lookup in the index reads every
 /// bucket, so its buckets are wide.
 fn bucket(table: StoreTable, number: i64) -> i64 {
-    number.div_euclid(if table == StoreTable::Index { 1 << 16 } else { 1 << 12 })
+    number.div_euclid(if matches!(table, StoreTable::Index | StoreTable::EventIndex) { 1 << 16 } else { 1 << 12 })
 }
 
 async fn open_session(config: &ScyllaConfig) -> Result<Session, Fault> {

@@ -126,16 +126,18 @@ impl Follower {
     /// Takes back the blocks above `kept`. Only an operator's decision may take back a final one.
     pub fn roll_back(&mut self, kept: i64, out: &mut Batch) {
         if kept + 1 < self.cursor.next {
+            let overrules_final = self.cursor.finalized > Some(kept);
             self.rewind(kept, out);
+            self.unsent.overrules_final = overrules_final;
         }
     }
 
-    /// Publishes a rollback, even if no block lies above `kept`.
+    /// Publishes an operator's rollback, even if no block lies above `kept`. A shard may have a higher final mark than we do.
     pub fn rewind(&mut self, kept: i64, out: &mut Batch) {
         self.send(out);
         self.forget(self.blocks.range(kept + 1..).map(|(number, _)| *number).collect(), out);
         self.unsent.rollback_to = Some(kept);
-        self.unsent.overrules_final = self.cursor.finalized > Some(kept);
+        self.unsent.overrules_final = true;
         let ChainCursor { safe, finalized, swept, .. } = self.cursor;
         let lower = |number: Option<i64>| number.map(|number| number.min(kept));
         self.cursor = ChainCursor {

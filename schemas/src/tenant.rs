@@ -24,6 +24,11 @@ impl Tenant {
         Ok(Self { org: org.into(), env })
     }
 
+    /// For a request that is about a whole shard.
+    pub fn nobody() -> Self {
+        Self { org: Name::default(), env: Env::Live }
+    }
+
     /// The parts of an id for a name that is unique within this tenant.
     pub fn scope<'a>(&'a self, name: &'a str) -> [&'a [u8]; 3] {
         [self.org.as_bytes(), self.env.as_str().as_bytes(), name.as_bytes()]

@@ -97,23 +97,25 @@ def test_no_address_that_a_payer_may_hold_is_given_out_again(rig, shop, file):
     sound_audit(shop.server)
 
 
-def test_the_rest_ends_by_itself_and_an_xpub_waits_for_it(rig, shop, file):
+def test_the_rest_ends_by_itself_and_covers_what_an_xpub_gave_since(rig, shop, file):
     chain = shop.chain
     shop.post("/v1/addresses/xpubs", chain=chain.name, xpub=xpub.new_xpub(), keep_available=10)
     reserved, disabled = shop.reserve_address(), shop.get("/v1/addresses")["items"][-1]
     shop.sdk.addresses.update(disabled["id"], status="disabled")
     before = statuses(shop)
     succeeded(online(shop.server, "backup", file))
+    answers = (shop.post_order(shop.order_fields()).json() for _ in range(200))
+    given = (place["address"] for answer in answers for place in answer.get("payment_instructions", []))
+    payment = chain.send(next(address for address in given if address not in before), "25.00")
+    chain.mine()
 
-    lose_and_restore(rig, shop, file, "--rest", "5s")
+    lose_and_restore(rig, shop, file, "--rest", "15s")
 
-    # The lost instance may have derived the next addresses too, and given them out.
-    for _ in range(3):
-        assert not shop.post_order(shop.order_fields()).is_success
-    assert statuses(shop).keys() == before.keys()
-    wait.until(lambda: statuses(shop).items() >= before.items(), "the rest to end", chain.mine, pause=0.3)
-    assert (statuses(shop)[reserved], statuses(shop)[disabled["address"]]) == ("reserved", "disabled")
-    assert address_of(shop.order_from_pool()) in before
+    shop.expect_exception(payment, kind="unmatched")
+    assert not shop.post_order(shop.order_fields()).is_success
+    wait.until(lambda: shop.post_order(shop.order_fields()).is_success, "the rest to end", chain.mine, pause=0.3)
+    assert [each["address"] for each in shop.get("/v1/addresses", status="reserved")["items"]] == [reserved]
+    assert [each["id"] for each in shop.get("/v1/addresses", status="disabled")["items"]] == [disabled["id"]]
 
 
 def test_a_backup_under_load_is_of_one_moment(rig, shop, file):

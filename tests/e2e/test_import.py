@@ -11,7 +11,7 @@ from harness.deployment import Deployment
 from harness.nodes.rig import Merchant, Rig
 from harness.process import Process
 from harness.shop import PAID, address_of
-from harness.trade import Trade, books, config_of, failed, offline, sound_audit, succeeded
+from harness.trade import Trade, books, config_of, failed, offline, online, sound_audit, succeeded
 
 pytestmark = pytest.mark.kafka
 
@@ -53,6 +53,7 @@ def test_everything_moves_and_goes_on(embedded, cluster, tmp_path):
 
     assert (source.data_dir / "MOVED").is_file()
     assert "imported" in source.launch().refusal()
+    assert "already" in failed(move())
     failed(offline(target, "import", "--from", twin))
     assert not (twin / "MOVED").exists()
     calls = len(node.calls)
@@ -109,3 +110,21 @@ def step(process: Process) -> None:
     process.resume()
     time.sleep(0.05)
     process.pause()
+
+
+def test_a_restore_that_is_imported_at_once_rests_on_every_shard(embedded, cluster, tmp_path):
+    node = embedded.add("evm")
+    shops = [embedded.shop(node, org) for org in ("a", "b", "c", "d")]
+    for shop in shops:
+        shop.import_address()
+    succeeded(online(embedded.server, "backup", tmp_path / "backup"))
+    embedded.server.kill()
+    restored, target = embedded.deployment.new_server(), cluster.new_server()
+    succeeded(offline(restored, "restore", tmp_path / "backup"))
+
+    succeeded(offline(target, "import", "--from", restored.data_dir))
+
+    target.start()
+    for shop in shops:
+        shop.talk_to(target)
+        assert not shop.post_order(shop.order_fields()).is_success

@@ -119,7 +119,10 @@ def test_a_link_leaves_half_of_the_pool_to_the_merchant(shop_with):
         outcomes = [status for [status] in pool.map(lambda visitor: statuses(link, [visitor]), range(24))]
 
     assert sorted(outcomes) == [201] * 4 + [429] * 20
-    assert len({address_of(shop.order_from_pool()) for _ in range(5)}) == 5
+    for order in shop.sdk.payment_orders.list():
+        shop.sdk.payment_orders.cancel(order.id)
+    assert statuses(link, [99]) == [429], "their addresses are in quarantine at this price"
+    assert len({address_of(shop.order_from_pool("4.00")) for _ in range(5)}) == 5
 
 
 def test_a_link_is_found_only_under_its_own_tenant(shop):

@@ -54,7 +54,7 @@ def test_a_payer_watches_a_reorg_pays_again_and_returns_with_no_referrer(page, d
     press(page, "Reorg")
     expect_heading(page, "The network undid your payment")
     expect_no_way_to_pay(page, session)
-    press(page, "Pay the full amount again")
+    press(page, "Pay the full amount")
     expect(page.get_by_role("img", name="QR code")).to_be_visible()
 
     with page.expect_response("**/simulate"):
@@ -73,7 +73,7 @@ def test_an_underpayment_is_explained_until_the_merchant_accepts_it(page, demo):
     session = open_checkout(page, demo)
 
     press(page, "Underpay")
-    expect_heading(page, "Your transfer did not pay this order")
+    expect_heading(page, "A transfer did not pay this order")
     expect(page.get_by_role("status")).to_contain_text("less than the 25.00 due. Sending the difference will not")
     expect_no_way_to_pay(page, session)
 

@@ -97,12 +97,31 @@ def test_lost_commands_and_events_are_given_up_only_when_accepted(backend, rig):
     sound_audit(server)
 
 
+@pytest.mark.kafka
+def test_a_lost_replay_holds_up_no_later_one(backend, rig):
+    shop = rig.shop(rig.add("evm"))
+    server, order = shop.server, shop.sell()
+    [delivery] = [each for each in shop.sdk.webhooks.list_deliveries() if each.event_type == "payment.finalized"]
+    server.stop()
+    server.role = "api,engine"
+    server.start()
+    shop.post(f"/v1/webhook-deliveries/{delivery.id}/replay")
+    server.stop()
+    server.role = None
+
+    halt_and_recover(rig, "webhook.replays")
+
+    shop.post(f"/v1/webhook-deliveries/{delivery.id}/replay")
+    wait.until_equal(lambda: len(shop.receiver.attempts(order)), len(PAID) + 1)
+
+
 def test_the_query_tables_are_rebuilt_from_the_topics(backend, rig):
     shop = rig.shop(rig.add("evm"))
     trade, server = Trade(rig.deployment, shop), shop.server
 
     def reads() -> tuple:
-        return books(shop), shop.get("/v1/events", tx_hash=trade.payment.hash)
+        dead = shop.get("/v1/webhook-deliveries", status="dead_letter")["total"]
+        return books(shop), dead, shop.get("/v1/events", tx_hash=trade.payment.hash)
 
     before, received = reads(), trade.requests_received()
     server.stop()

@@ -13,6 +13,8 @@ use super::{
     reply::{Created, Found, reply},
 };
 
+const MOST_KEYS: usize = 10_000;
+
 #[derive(Deserialize, JsonSchema)]
 pub struct NewOrg {
     org: String,
@@ -117,6 +119,12 @@ pub async fn create_own_key(
 ) -> Created<KeyView> {
     let (name, read_only) = (rights.name, rights.read_only.unwrap_or_default());
     check_length("name", name.as_deref(), 255)?;
+    if api.directory.keys().iter().filter(|key| key.org == org && key.env == env).count() >= MOST_KEYS {
+        return Err(ApiError::invalid(
+            "key",
+            format_args!("an org can have {MOST_KEYS} in an environment, revoked ones included"),
+        ));
+    }
     let key = format!("sk_{env}_{}", const_hex::encode(rand::random::<[u8; 24]>()));
     let row = ApiKey {
         id: KeyId(rand::random()),

@@ -10,6 +10,7 @@ use stablepipe_schemas::{
 /// A search that fails after this many addresses is remembered, so that the next one at its price is short.
 const LONG_SEARCH: usize = 64;
 const REMEMBERED_SEARCHES: usize = 16;
+const SAMPLE: usize = 256;
 const LOWEST_THRESHOLD: i64 = 5;
 
 /// One address in one environment, on however many chains.
@@ -205,6 +206,19 @@ impl Addresses {
             pool.exhausted.insert(0, (price, Vec::new()));
         }
         None
+    }
+
+    /// The share of the pool's single addresses that `fit`, judged from a sample if there are many.
+    pub fn share_of_pool(&self, tenant: &Tenant, chain: &str, fits: impl Fn(Account) -> bool) -> f64 {
+        let pools = self.tenants.get(tenant).into_iter().flat_map(|holdings| &holdings.pools);
+        let queues =
+            pools.filter(|(name, _)| name == chain).map(|(_, pool)| &pool.queues[AddressMode::Single as usize]);
+        let sample = queues.flat_map(|queue| queue.iter().step_by(queue.len() / SAMPLE + 1));
+        let is_available = |account: &&Account| {
+            self.listing(**account, chain).is_some_and(|it| it.shown_status() == AddressStatus::Available)
+        };
+        let verdicts: Vec<_> = sample.filter(is_available).map(|account| fits(*account)).collect();
+        verdicts.iter().filter(|fits| **fits).count() as f64 / verdicts.len().max(1) as f64
     }
 
     /// Notes a use that a restored instruction shows.

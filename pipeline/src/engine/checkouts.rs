@@ -127,12 +127,18 @@ impl Stages {
         Ok(order)
     }
 
-    /// Whether more than half of each pool that the link draws on is free.
+    /// Whether more than half of each pool that the link draws on is free, and not in quarantine for its amount.
     fn has_room_for_strangers(&self, link: &PaymentLink) -> bool {
-        self.instructions.addresses.levels(&link.tenant()).all(|(level, has_shared)| {
+        let (tenant, table) = (link.tenant(), &self.instructions);
+        table.addresses.levels(&tenant).all(|(level, has_shared)| {
+            let grows =
+                self.pool_states.held(&(tenant.clone(), level.chain.clone())).is_some_and(|it| it.source.is_some());
+            let is_clear =
+                |account| grows || table.on(account, link.amount..=link.amount).all(|near| *near.chain != level.chain);
             has_shared
-                || level.allocated < level.available
                 || link.accepted_assets.iter().all(|pair| pair.chain != level.chain)
+                || 2.0 * level.available as f64 * table.addresses.share_of_pool(&tenant, &level.chain, is_clear)
+                    > (level.available + level.allocated) as f64
         })
     }
 

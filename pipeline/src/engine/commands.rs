@@ -79,9 +79,7 @@ impl Stages {
             .map(|order| order.id);
         match outcome {
             Err(Declined::Unclaimed(address)) => {
-                let claims = self.claims.edit_or_put(&(), || Claims { count: 0, since: turn.now });
-                claims.since = if claims.count == 0 { turn.now } else { claims.since.min(turn.now) };
-                claims.count += 1;
+                self.begin_claim(turn.now);
                 turn.out.send(
                     Topic::ControlRequests,
                     "",
@@ -98,7 +96,19 @@ impl Stages {
         self.claims.held(&()).is_some_and(|claims| claims.count > 0 && claims.since <= time)
     }
 
-    /// Control answers in the order in which it was asked.
+    pub(super) fn begin_claim(&mut self, now: Timestamp) {
+        let claims = self.claims.edit_or_put(&(), || Claims { count: 0, since: now });
+        claims.since = if claims.count == 0 { now } else { claims.since.min(now) };
+        claims.count += 1;
+    }
+
+    pub(super) fn end_claim(&mut self) -> &mut Claims {
+        // An import brings the requests that were under way, and not their count.
+        let claims = self.claims.edit_or_put(&(), || Claims { count: 0, since: Timestamp::default() });
+        claims.count = (claims.count - 1).max(0);
+        claims
+    }
+
     pub(super) fn on_claim(
         &mut self,
         tenant: &Tenant,
@@ -107,9 +117,8 @@ impl Stages {
         claimed: Result<Address, Refusal>,
         turn: &mut Turn,
     ) -> Result<(), Fault> {
-        // An import brings the requests that were under way, and not their count.
-        let count = self.claims.held(&()).map_or(0, |claims| (claims.count - 1).max(0));
-        self.claims.put(Claims { count, since: at });
+        // Control answers in the order in which it was asked.
+        self.end_claim().since = at;
         match claimed {
             Ok(address) => {
                 turn.now = at;

@@ -1,10 +1,13 @@
 //! Takes each of stablepipe's own requests to the part that owns it, and answers it.
 
 use serde::Serialize;
-use stablepipe_schemas::{Action, Answer, Policy, Record, Refusal, Request, Row, Tenant, Topic, Transfer};
+use std::collections::BTreeSet;
+
+use stablepipe_schemas::{Action, Answer, Claims, Policy, Record, Refusal, Request, Row, Tenant, Topic, Transfer};
 
 use super::{
     Stages,
+    rest::AWAITED_REFILL,
     turn::{Declined, Turn},
 };
 use crate::{Fault, ports::Message, table::Table};
@@ -21,7 +24,12 @@ impl Stages {
             Action::DeriveAddresses { .. } => {
                 return Err(Fault::Halt("a request for control reached the engine".into()));
             }
-            Action::ImportAddresses(import) => answer(Ok(self.import(tenant, import, turn))),
+            Action::ImportAddresses(import) => {
+                if request.request_id == AWAITED_REFILL {
+                    self.end_claim();
+                }
+                answer(Ok(self.import(tenant, import, turn)))
+            }
             Action::UpdateAddress(id, patch) => answer(self.update_address(tenant, &id, patch, turn)),
             Action::ListAddresses { chain, statuses, offset, limit } => {
                 answer(Ok(self.instructions.addresses.list(tenant, chain.as_deref(), &statuses, offset, limit)))
@@ -71,6 +79,12 @@ impl Stages {
             }
             Action::RestAddresses { until } => {
                 self.begin_rest(until, turn);
+                return Ok(());
+            }
+            Action::GiveUpOnControl => {
+                self.claims.put(Claims { count: 0, since: turn.now });
+                let pools: BTreeSet<_> = self.pool_states.held_rows().map(Row::id).collect();
+                pools.iter().for_each(|pool| self.pool_states.edit(pool).is_refilling = false);
                 return Ok(());
             }
             Action::ReportDeadLetter(report) => return self.endpoints.report_death(tenant, report, turn),

@@ -177,24 +177,28 @@ pub struct StoreRow {
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum StoreTable {
-    /// Orders, transfers, exceptions, refunds and links, and the sheets of labels from which lists are counted.
+    /// Orders, transfers, exceptions, refunds and links.
     Records,
     /// Under each key, an empty row for each record that has it. Its numbers are sparse.
     Index,
     Events,
+    /// The same for events and replays.
+    EventIndex,
     Deliveries,
     /// How far each partition is projected, and per endpoint the first event that may still need sending.
     Cursors,
 }
 
 impl StoreTable {
-    pub const ALL: [Self; 5] = [Self::Records, Self::Index, Self::Events, Self::Deliveries, Self::Cursors];
+    pub const ALL: [Self; 6] =
+        [Self::Records, Self::Index, Self::Events, Self::EventIndex, Self::Deliveries, Self::Cursors];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Records => "records",
             Self::Index => "record_keys",
             Self::Events => "events",
+            Self::EventIndex => "event_keys",
             Self::Deliveries => "webhook_deliveries",
             Self::Cursors => "cursors",
         }

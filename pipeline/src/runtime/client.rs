@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use stablepipe_schemas::{
-    Action, Answer, CancelOrder, Command, CreateOrder, Env, Order, Record, Refusal, Reply, Request, Tenant, Topic,
+    Action, Answer, CancelOrder, Command, CreateOrder, Order, Record, Refusal, Reply, Request, Tenant, Topic,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -135,7 +135,7 @@ impl Client {
 
     /// Returns when every shard has answered.
     pub async fn ping(&self) -> Result<(), Fault> {
-        let nobody = Tenant { org: Default::default(), env: Env::Sandbox };
+        let nobody = Tenant::nobody();
         let ping = |shard| self.request_at(Partition::new(Topic::EngineRequests, shard), &nobody, Action::GetCounters);
         futures_util::future::try_join_all((0..self.shards).map(ping)).await.map(drop)
     }

@@ -16,10 +16,10 @@ const SHEETS_PER_READ: i64 = 1024;
 pub type Label = NonZeroU8;
 
 /// The labels of an owner whose rows count from zero.
-pub async fn read_all(store: &dyn Store, owner: &str) -> Result<Vec<u8>, Fault> {
+pub async fn read_all(store: &dyn Store, table: StoreTable, owner: &str) -> Result<Vec<u8>, Fault> {
     let mut labels = Vec::new();
     for first in (0..).step_by((SHEETS_PER_READ * SHEET_ROWS) as usize) {
-        let more = read(store, owner, first..first + SHEETS_PER_READ * SHEET_ROWS).await?;
+        let more = read(store, table, owner, first..first + SHEETS_PER_READ * SHEET_ROWS).await?;
         if !more.is_empty() {
             labels.resize(first as usize, 0);
             labels.extend(&more);
@@ -32,9 +32,9 @@ pub async fn read_all(store: &dyn Store, owner: &str) -> Result<Vec<u8>, Fault> 
 }
 
 /// From the first of `rows` on. It ends early if the last have no label.
-pub async fn read(store: &dyn Store, owner: &str, rows: Range<i64>) -> Result<Vec<u8>, Fault> {
+pub async fn read(store: &dyn Store, table: StoreTable, owner: &str, rows: Range<i64>) -> Result<Vec<u8>, Fault> {
     let (first, mut labels) = (rows.start / SHEET_ROWS, Vec::new());
-    for sheet in store.read(StoreTable::Records, &sheet_owner(owner), first..rows.end / SHEET_ROWS + 1).await? {
+    for sheet in store.read(table, &sheet_owner(owner), first..rows.end / SHEET_ROWS + 1).await? {
         labels.resize(((sheet.number - first) * SHEET_ROWS) as usize, 0);
         labels.extend(sheet.body);
     }
@@ -54,6 +54,7 @@ pub enum Freshness {
 
 pub async fn write(
     store: &dyn Store,
+    table: StoreTable,
     owner: &str,
     labels: &BTreeMap<i64, Label>,
     freshness: Freshness,
@@ -62,7 +63,7 @@ pub async fn write(
     let labels: Vec<_> = labels.iter().map(|(row, label)| (*row, label.get())).collect();
     let rewrite = async |labels: &[(i64, u8)]| {
         let number = labels[0].0 / SHEET_ROWS;
-        let stored = store.read(StoreTable::Records, &owner, number..number + 1).await?.pop();
+        let stored = store.read(table, &owner, number..number + 1).await?.pop();
         let mut body = stored.map_or_else(Vec::new, |sheet| sheet.body);
         for &(row, label) in labels {
             let at = (row % SHEET_ROWS) as usize;
@@ -77,7 +78,7 @@ pub async fn write(
     };
     let sheets: Vec<_> =
         labels.chunk_by(|left, right| left.0 / SHEET_ROWS == right.0 / SHEET_ROWS).map(rewrite).collect();
-    store.write(StoreTable::Records, &owner, try_join_all(sheets).await?).await
+    store.write(table, &owner, try_join_all(sheets).await?).await
 }
 
 fn sheet_owner(owner: &str) -> String {

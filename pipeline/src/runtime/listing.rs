@@ -30,7 +30,12 @@ pub struct Shelf<'a, L> {
 impl<'a, L: Listed> Shelf<'a, L> {
     pub async fn open(store: &'a dyn Store, tenant: &Tenant) -> Result<Self, Fault> {
         let owner = owner(&L::TOPIC, tenant);
-        Ok(Self { labels: labels::read_all(store, &owner).await?, store, owner, kind: PhantomData })
+        Ok(Self {
+            labels: labels::read_all(store, StoreTable::Records, &owner).await?,
+            store,
+            owner,
+            kind: PhantomData,
+        })
     }
 
     /// Whether every row below `count` has arrived.

@@ -224,8 +224,10 @@ impl Changes {
             .map(|(key, numbers)| (format!("{owner}/{key}"), entries(numbers)))
             .collect();
         if !index.is_empty() {
-            store.write_all(StoreTable::Index, index).await?;
+            store
+                .write_all(if table == StoreTable::Events { StoreTable::EventIndex } else { StoreTable::Index }, index)
+                .await?;
         }
-        labels::write(store, owner, &self.labels, Freshness::Version(self.version)).await
+        labels::write(store, table, owner, &self.labels, Freshness::Version(self.version)).await
     }
 }

@@ -143,3 +143,15 @@ fn an_idempotency_key_is_kept_for_thirty_days_and_then_its_order_still_cannot_be
     assert!(shop.create(wishes[70].clone()).is_ok());
     assert_eq!(shop.create(wishes[60].clone()).unwrap_err().code, MerchantOrderIdUsed);
 }
+
+#[test]
+fn a_claim_that_was_lost_holds_blocks_only_until_it_is_given_up() {
+    let mut shop = Shop::open();
+    let create = CreateOrder { address: Some(address(77).to_string()), ..shop.wish("10") };
+    let command =
+        Command { request_id: "r".into(), org: "acme".into(), env: "live".into(), create: Some(create), cancel: None };
+    shop.try_apply(Topic::Commands, command.encode()).unwrap();
+    assert!(shop.holds_blocks());
+    shop.tell("", Action::GiveUpOnControl);
+    assert!(!shop.holds_blocks());
+}

@@ -209,6 +209,10 @@ impl Shop {
         self.engine.resume().unwrap();
     }
 
+    pub fn holds_blocks(&self) -> bool {
+        self.engine.awaits(&Topic::ChainRaw(BASE.into()), self.now).is_some()
+    }
+
     pub fn all<R: Row>(&self) -> Vec<R> {
         self.rows.0.values().filter(|(_, row)| R::is(row)).map(|(_, row)| R::decode(row).unwrap()).collect()
     }

@@ -101,6 +101,8 @@ pub enum Action {
     RestAddresses {
         until: Timestamp,
     },
+    /// What the shard has asked of control may have been lost.
+    GiveUpOnControl,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]

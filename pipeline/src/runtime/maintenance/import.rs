@@ -78,6 +78,7 @@ fn shards_of(topic: &Topic, Message { key, value, .. }: &Message, shards: i32) -
             Endpoint
         ),
     };
-    // A row that names no tenant is found by its id alone, so every shard can have it.
+    // A row that names no tenant is found by its id alone, and a request for nobody is for every shard.
+    let tenant = tenant.filter(|tenant| *tenant != Tenant::nobody());
     Ok(tenant.map_or(0..shards, |tenant| tenant.shard(shards)..tenant.shard(shards) + 1))
 }

@@ -3,15 +3,18 @@
 mod audit;
 mod import;
 mod recover;
+mod stand_ins;
 
-use stablepipe_schemas::{ChainProgress, Counters, Name, Positions, Record, Tenant, Topic};
+use std::collections::BTreeMap;
+
+use stablepipe_schemas::{ChainProgress, Counters, Endpoint, EndpointId, Name, Positions, Record, Tenant, Topic};
 
 pub use self::{
     audit::{Auditor, Report},
     import::copy_topics,
     recover::{Loss, Recovery},
 };
-use super::{Job, inputs::read_through, projector};
+use super::{Job, inputs::read_through, projector, webhooks};
 use crate::{
     Batch, Fault,
     ports::{End, Log, Message, Partition},
@@ -30,8 +33,9 @@ fn read_all(
 #[derive(Default)]
 struct Bookkeeping {
     positions: Positions,
-    chains: std::collections::BTreeMap<Name, ChainProgress>,
-    counters: std::collections::BTreeMap<Tenant, Counters>,
+    chains: BTreeMap<Name, ChainProgress>,
+    counters: BTreeMap<Tenant, Counters>,
+    endpoints: BTreeMap<EndpointId, Endpoint>,
 }
 
 impl Bookkeeping {
@@ -46,6 +50,9 @@ impl Bookkeeping {
             } else if Counters::is(&value) {
                 let counters = Counters::decode(&value)?;
                 found.counters.insert(counters.tenant(), counters);
+            } else if Endpoint::is(&value) {
+                let endpoint = Endpoint::decode(&value)?;
+                found.endpoints.insert(endpoint.id, endpoint);
             }
             Ok(())
         })?;
@@ -57,11 +64,12 @@ impl Bookkeeping {
     }
 }
 
-/// Makes the projector start again from the beginning of its topics.
-pub fn rewind_projector(log: &dyn Log) -> Result<(), Fault> {
-    let group = projector::PROJECTOR_GROUP;
-    (0..log.shards()).try_for_each(|shard| {
-        let starts = projector::LISTS.each_ref().map(|projection| (Partition::new(projection.topic.clone(), shard), 0));
-        log.writer(group, &format!("{group}.{shard}"))?.commit(&Batch::default(), &starts)
-    })
+/// Makes the projector and the webhook sink start again from the beginning of their topics.
+pub fn rewind_projectors(log: &dyn Log) -> Result<(), Fault> {
+    let groups = [(projector::PROJECTOR_GROUP, &projector::LISTS[..]), (webhooks::GROUP, &webhooks::PROJECTIONS[..])];
+    for (shard, (group, projections)) in (0..log.shards()).flat_map(|shard| groups.map(|group| (shard, group))) {
+        let starts: Vec<_> = projections.iter().map(|it| (Partition::new(it.topic.clone(), shard), 0)).collect();
+        log.writer(group, &format!("{group}.{shard}"))?.commit(&Batch::default(), &starts)?;
+    }
+    Ok(())
 }

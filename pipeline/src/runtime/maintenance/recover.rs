@@ -1,20 +1,15 @@
 //! The way on when retention has taken input that a stage had not read. Every process must be stopped.
 
-use std::{collections::BTreeMap, fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range, sync::Arc};
 
-use stablepipe_schemas::{Event, EventId, EventType, Name, Positions, Record, Tenant, Topic};
+use stablepipe_schemas::{Action, Name, Positions, Request, Tenant, Topic};
 
 use super::{Bookkeeping, read_all};
 use crate::{
     Batch, Fault,
     follower::Follower,
-    ports::{End, Log, Partition, Store, StoreRow, StoreTable, wall_clock},
-    runtime::{
-        Job,
-        labels::{self, Freshness},
-        listing::owner,
-        producer, webhooks,
-    },
+    ports::{End, Log, Partition, Store},
+    runtime::{Job, producer, webhooks},
 };
 
 pub struct Loss {
@@ -45,7 +40,7 @@ impl fmt::Display for Loss {
 
 pub struct Recovery<'a> {
     pub log: &'a dyn Log,
-    pub store: &'a dyn Store,
+    pub store: Arc<dyn Store>,
     pub topics: &'a [Topic],
     pub job: &'a Job,
 }
@@ -80,10 +75,21 @@ impl Recovery<'_> {
     pub async fn accept(&self, Loss { group, shard, partition, offsets }: &Loss) -> Result<(), Fault> {
         let books = Bookkeeping::read(self.log, &changelog(group, *shard), self.job)?;
         if *group == webhooks::GROUP {
-            if partition.topic == Topic::Events {
-                self.fill_events(partition, &books).await?;
+            match partition.topic {
+                Topic::Events => self.fill_events(partition, &books).await?,
+                _ => self.fill_replays(partition, &books).await?,
             }
             return self.store.advance_cursor(&partition.to_string(), offsets.end).await;
+        }
+        let asked = match partition.topic {
+            Topic::ControlRequests => 0..self.log.shards(),
+            Topic::EngineRequests => *shard..shard + 1,
+            _ => 0..0,
+        };
+        for shard in asked {
+            let mut batch = Batch::new(shard);
+            batch.send(Topic::EngineRequests, "", &Request::unawaited(&Tenant::nobody(), Action::GiveUpOnControl));
+            self.log.append(&batch)?;
         }
         let next = match &partition.topic {
             Topic::ChainRaw(chain) => self.rewind_chain(chain, partition, &books)?.unwrap_or(offsets.end),
@@ -114,39 +120,5 @@ impl Recovery<'_> {
         follower.rewind(kept.min(follower.cursor().next - 1), &mut batch);
         follower.flush(&mut batch);
         writer.commit(&batch, &[]).map(|()| Some(offset))
-    }
-
-    /// Senders wait for each sequence number, so a lost event gets a stand-in that no endpoint is owed.
-    async fn fill_events(&self, partition: &Partition, books: &Bookkeeping) -> Result<(), Fault> {
-        let mut first_kept = BTreeMap::<Tenant, i64>::new();
-        read_all(self.log, partition, self.job, |message| {
-            let event = Event::decode(&message.value)?;
-            first_kept.entry(event.tenant()).or_insert(event.sequence);
-            Ok(())
-        })?;
-        for (tenant, counters) in &books.counters {
-            let owner = owner(&Topic::Events, tenant);
-            let lost = labels::read_all(self.store, &owner).await?.len() as i64
-                ..*first_kept.get(tenant).unwrap_or(&counters.events);
-            for numbers in lost.clone().collect::<Vec<_>>().chunks(4096) {
-                let stand_in = |&number: &i64| StoreRow {
-                    number,
-                    version: 0,
-                    body: Event::new(
-                        EventId::new(tenant, number, wall_clock()),
-                        tenant,
-                        number,
-                        EventType::Lost,
-                        wall_clock(),
-                    )
-                    .encode(),
-                };
-                self.store.write(StoreTable::Events, &owner, numbers.iter().map(stand_in).collect()).await?;
-            }
-            let version = self.log.offsets(partition, End::Stable)?.start;
-            let stand_ins = lost.map(|number| (number, webhooks::label_of(EventType::Lost))).collect();
-            labels::write(self.store, &owner, &stand_ins, Freshness::Version(version)).await?;
-        }
-        Ok(())
     }
 }

@@ -52,9 +52,7 @@ impl Route {
             if found.is_empty() && numbers[0] < stored {
                 metrics::counter!("stablepipe_webhook_gaps_total").increment(1);
                 let lost = format!("row {} of {}", numbers[0], self.ledger.source(stream));
-                return Err(Fault::Retry(format!(
-                    "the store has lost {lost}; rewind the webhooks group to write it again"
-                )));
+                return Err(Fault::Retry(format!("the store has lost {lost}; `stablepipe rebuild` writes it again")));
             }
             Ok(found)
         };

@@ -37,7 +37,7 @@ impl History {
     pub async fn open(store: Arc<dyn Store>, tenant: &Tenant) -> Result<Self, Fault> {
         let owner = owner(&Topic::Events, tenant);
         let first_kept = Self::first_kept(&*store, tenant).await?;
-        Ok(Self { kinds: labels::read_all(&*store, &owner).await?, first_kept, store, owner })
+        Ok(Self { kinds: labels::read_all(&*store, StoreTable::Events, &owner).await?, first_kept, store, owner })
     }
 
     /// The events below this have passed their retention.
@@ -100,12 +100,12 @@ impl History {
             Stream::Events => (&self.kinds, endpoint.first_sequence().max(self.first_kept)),
             Stream::Replays if endpoint.replays == 0 => return Ok(Vec::new()),
             Stream::Replays => {
-                replay_kinds = labels::read_all(store, &source).await?;
+                replay_kinds = labels::read_all(store, StoreTable::Events, &source).await?;
                 (&replay_kinds, ledger.first_kept(stream).await?)
             }
         };
         let all = first..first.max(kinds.len() as i64);
-        let statuses = labels::read(store, &ledger.owner(stream), all.clone()).await?;
+        let statuses = labels::read(store, StoreTable::Deliveries, &ledger.owner(stream), all.clone()).await?;
         let fits = |number: &i64| {
             let Some(kind) = kinds.get(*number as usize).filter(|_| *number >= first).copied().and_then(kind_of) else {
                 return false;
@@ -116,7 +116,7 @@ impl History {
                 && (stream == Stream::Replays || endpoint.is_owed(*number, kind))
         };
         let Some(order) = wanted.order else { return Ok(all.filter(fits).collect()) };
-        let indexed = store.read(StoreTable::Index, &format!("{source}/{}", order.id), all).await?;
+        let indexed = store.read(StoreTable::EventIndex, &format!("{source}/{}", order.id), all).await?;
         let steps = order.timeline.iter().filter(|_| stream == Stream::Events).map(|step| step.sequence);
         let mut numbers: Vec<_> = indexed.iter().map(|row| row.number).chain(steps).filter(fits).collect();
         numbers.sort_unstable();

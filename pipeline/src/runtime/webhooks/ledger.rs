@@ -155,7 +155,7 @@ impl Ledger {
         rows.iter().map(|row| Ok((row.number, R::decode(&row.body)?))).collect()
     }
 
-    pub(super) async fn write(&self, results: &[(Slot, Delivery)]) -> Result<(), Fault> {
+    pub(in crate::runtime) async fn write(&self, results: &[(Slot, Delivery)]) -> Result<(), Fault> {
         let (mut rows, mut dead) =
             ([BTreeMap::<i64, StoreRow>::new(), BTreeMap::new()], [BTreeMap::new(), BTreeMap::new()]);
         for (Slot { stream, number }, delivery) in results {
@@ -195,7 +195,7 @@ impl Ledger {
     ) -> Result<(), Fault> {
         for (stream, labels) in Stream::ALL.into_iter().zip(labels).filter(|(_, labels)| !labels.is_empty()) {
             let _alone = self.labelling.lock().await;
-            labels::write(&*self.store, &self.owner(stream), labels, Freshness::Rising).await?;
+            labels::write(&*self.store, StoreTable::Deliveries, &self.owner(stream), labels, Freshness::Rising).await?;
         }
         let Some(Standing { floors, failing_since }) = standing else { return Ok(()) };
         let floors = (0..).zip(floors).map(|(number, version)| StoreRow { number, version, body: Vec::new() });
