@@ -51,6 +51,8 @@ pub struct Arena<'a> {
     port: u16,
     process: Option<Child>,
     directory: TempDir,
+    /// Further lines for our configuration.
+    pub settings: String,
 }
 
 impl<'a> Arena<'a> {
@@ -58,7 +60,15 @@ impl<'a> Arena<'a> {
         eprintln!("running {contestant:?}");
         let (prefix, port) =
             (format!("bench{:08x}", rand::random::<u32>()), TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
-        Ok(Self { args, contestant, prefix, port, process: None, directory: tempfile::tempdir()? })
+        Ok(Self {
+            args,
+            contestant,
+            prefix,
+            port,
+            process: None,
+            directory: tempfile::tempdir()?,
+            settings: String::new(),
+        })
     }
 
     /// The embedded log can be open here or in the contestant, not in both.
@@ -107,8 +117,8 @@ impl<'a> Arena<'a> {
                 if let Contestant::OnKafka = ours {
                     config += &format!("kafka = {{ brokers = '{brokers}', topic_prefix = '{prefix}' }}\n");
                     config += &format!("scylla = {{ nodes = ['{cql_node}'], keyspace = '{prefix}' }}\n");
-                    config += "webhooks.allow_networks = ['127.0.0.0/8']\n";
                 }
+                config += &format!("webhooks.allow_networks = ['127.0.0.0/8']\n{}", self.settings);
                 std::fs::write(directory.join("config.toml"), config)?;
                 let mut stablepipe = Command::new(binary);
                 stablepipe.args(["serve", "--role", roles, "--config"]).arg(directory.join("config.toml"));
@@ -134,16 +144,21 @@ impl<'a> Arena<'a> {
                 "the contestant exited"
             );
             ensure!(started.elapsed() < PATIENCE, "the contestant did not finish");
-            std::thread::sleep(Duration::from_millis(250));
+            std::thread::sleep((started.elapsed() / 50).clamp(Duration::from_millis(5), Duration::from_millis(250)));
         }
         Ok(())
     }
 
     /// How many inputs our engine has committed, by its metrics.
     pub fn inputs_done(&self) -> Option<i64> {
+        self.metric("stablepipe_inputs_total{job=\"engine.0\"}")
+    }
+
+    /// The first sample that starts like this.
+    pub fn metric(&self, name: &str) -> Option<i64> {
         let (mut stream, mut text) = (TcpStream::connect(("127.0.0.1", self.port)).ok()?, String::new());
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut text)).ok()?;
-        text.lines().find_map(|line| line.strip_prefix("stablepipe_inputs_total{job=\"engine.0\"} ")?.parse().ok())
+        text.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next()?.parse().ok())
     }
 
     pub fn peak_megabytes(&self) -> anyhow::Result<f64> {
@@ -155,6 +170,13 @@ impl<'a> Arena<'a> {
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
         Ok(kibibytes.context("no VmHWM")? * 1024.0 / 1e6)
+    }
+
+    pub fn stop_cleanly(&mut self) -> anyhow::Result<()> {
+        let mut process = self.process.take().context("it was not started")?;
+        Command::new("kill").arg(process.id().to_string()).status()?;
+        ensure!(process.wait()?.success(), "the contestant did not stop cleanly");
+        Ok(())
     }
 
     pub fn stop(&mut self) {

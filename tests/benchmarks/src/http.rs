@@ -10,10 +10,11 @@ use anyhow::{Context, ensure};
 use axum::{Router, body::Bytes, extract::Request, routing::post};
 use futures_util::future::try_join_all;
 use reqwest::Client;
+use serde::Serialize;
 use serde_json::{Value, json};
 use stablepipe_pipeline::ports::{End, wall_clock};
 use stablepipe_receiver::signature;
-use stablepipe_schemas::Address;
+use stablepipe_schemas::{AcceptedAsset, Address, Amount};
 use tokio::{net::TcpListener, runtime::Runtime};
 
 use crate::{
@@ -24,9 +25,9 @@ use crate::{
 
 pub struct Bench<'a> {
     args: &'a Args,
-    tokio: Runtime,
-    client: Client,
-    receiver_url: String,
+    pub tokio: Runtime,
+    pub client: Client,
+    pub receiver_url: String,
     arrivals: Arc<Mutex<Arrivals>>,
 }
 
@@ -48,7 +49,8 @@ impl<'a> Bench<'a> {
             arrivals.times.push(Instant::now());
             arrivals.delivery_ids.extend(id);
         };
-        tokio.spawn(axum::serve(listener, Router::new().route("/", post(receive))).into_future());
+        let routes = Router::new().route("/", post(receive)).route("/hang", post(std::future::pending::<()>));
+        tokio.spawn(axum::serve(listener, routes).into_future());
         Ok(Self { args, tokio, client: Client::builder().no_proxy().build()?, receiver_url, arrivals })
     }
 
@@ -70,44 +72,78 @@ impl<'a> Bench<'a> {
             json!({ "mode": "shared", "addresses": [{ "chain": CHAIN, "address": Address::Evm([1; 20]) }] });
         self.call(&arena, "/v1/addresses/import", &key, &addresses)?;
         let (client, url) = (self.client.clone(), arena.url() + "/v1/payment-orders");
-        let expires_at = (wall_clock() + Duration::from_hours(1)).to_string();
         self.repeat(orders, 256, move |number| {
-            let order = json!({
-                "merchant_order_id": format!("order-{number}"),
-                "amount": format!("{}.{:02}", 5 + number / 100, number % 100),
-                "accepted_assets": [{ "chain": CHAIN, "asset": "USDC" }],
-                "expires_at": expires_at,
-            });
-            client.post(&url).bearer_auth(&key).header("Idempotency-Key", format!("order-{number}")).json(&order)
+            client.post(&url).bearer_auth(&key).header("Idempotency-Key", format!("web-{number}")).json(&order(number))
         })
     }
 
     /// Drains a backlog of events, four to an order.
     pub fn webhooks(&self, deliveries: usize, endpoints: usize) -> anyhow::Result<f64> {
+        let (mut arena, _, deliveries) = self.backlog(deliveries, endpoints, "")?;
+        arena.start("webhooks")?;
+        self.drain(&mut arena, deliveries).map(|times| rate(&times))
+    }
+
+    /// Timed from the request to the last arrival.
+    pub fn replay(&self, dead_letters: usize) -> anyhow::Result<f64> {
+        let (mut arena, key, count) = self.backlog(dead_letters, 1, "")?;
+        self.open_shop(&mut arena, "api,engine")?;
+        let endpoint = self.json(&arena, "/v1/webhook-endpoints", &key)?["items"][0]["id"].clone();
+        let path = format!("/v1/webhook-endpoints/{}", endpoint.as_str().context("no endpoint is listed")?);
+        self.call(&arena, &format!("{path}/disable"), &key, &json!({}))?;
+        arena.stop_cleanly()?;
+        self.open_shop(&mut arena, "api,engine,webhooks")?;
+        arena.wait_until(|arena| {
+            Ok(self.json(arena, "/v1/webhook-deliveries?status=dead_letter", &key)?["total"] == count)
+        })?;
+        self.call(&arena, &format!("{path}/enable"), &key, &json!({}))?;
+        let started = Instant::now();
+        self.call(&arena, "/v1/webhook-deliveries/replay-dead-letters", &key, &json!({}))?;
+        Ok(count as f64 / (self.drain(&mut arena, count)?[count - 1] - started).as_secs_f64())
+    }
+
+    /// While deliveries wait for endpoints that hang: the median milliseconds from asking for an order to its webhook
+    /// at a healthy endpoint of the same org, and the peak megabytes.
+    pub fn isolation(&self, waiting: usize, hanging: usize) -> anyhow::Result<[f64; 2]> {
+        let (mut arena, key, _) = self.backlog(waiting, hanging, "hang")?;
+        self.open_shop(&mut arena, "api,engine,webhooks")?;
+        self.call(&arena, "/v1/webhook-endpoints", &key, &json!({ "url": self.receiver_url }))?;
+        let mut delays = Vec::new();
+        // Long enough for requests to time out, and be tried again.
+        for number in 0..self.args.scaled(600).max(10) {
+            let started = Instant::now();
+            self.call(&arena, "/v1/payment-orders", &key, &order(number))?;
+            delays.push(self.drain(&mut arena, number + 1)?[number] - started);
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok([percentile(&mut delays, 50), arena.peak_megabytes()?])
+    }
+
+    /// A stopped installation whose endpoints are owed about so many deliveries, its key, and their exact number.
+    fn backlog(&self, deliveries: usize, endpoints: usize, path: &str) -> anyhow::Result<(Arena<'a>, String, usize)> {
         let mut arena = Arena::new(self.args, Contestant::OnKafka)?;
-        let (log, payments) = (arena.log()?, deliveries / endpoints / 4);
-        let deliveries = 4 * payments * endpoints;
+        let (log, payments) = (arena.log()?, (deliveries / endpoints / 4).max(1));
         let key = self.open_shop(&mut arena, "api,engine")?;
         for _ in 0..endpoints {
-            self.call(&arena, "/v1/webhook-endpoints", &key, &json!({ "url": self.receiver_url }))?;
+            self.call(&arena, "/v1/webhook-endpoints", &key, &json!({ "url": self.receiver_url.clone() + path }))?;
         }
-        Workload::start(&*log, payments)?.pour(&*log, payments, 200)?;
-        arena.wait_until(|arena| {
-            Ok(arena.inputs_done() > Some(payments as i64)
-                && log.offsets(&EVENTS, End::Stable)?.end >= 4 * payments as i64)
-        })?;
+        Workload::start(&*log, payments + 1000)?.pour(&*log, payments, 200)?;
+        arena.wait_until(|_| Ok(log.offsets(&EVENTS, End::Stable)?.end >= 4 * payments as i64))?;
         // Markers count as offsets, so the last events may still be on their way.
         std::thread::sleep(Duration::from_secs(1));
-        arena.stop();
-
+        arena.stop_cleanly()?;
         settle_disk()?;
+        *self.arrivals.lock().expect("no holder panics") = Arrivals::default();
+        Ok((arena, key, 4 * payments * endpoints))
+    }
+
+    /// The times of arrival, once there are `count`.
+    fn drain(&self, arena: &mut Arena, count: usize) -> anyhow::Result<Vec<Instant>> {
         let arrivals = || self.arrivals.lock().expect("no holder panics");
-        *arrivals() = Arrivals::default();
-        arena.start("webhooks")?;
-        arena.wait_until(|_| Ok(arrivals().delivery_ids.len() >= deliveries))?;
-        let times = &arrivals().times;
-        ensure!(times.len() == deliveries, "{} requests came for {deliveries} deliveries", times.len());
-        Ok(rate(times))
+        arena.wait_until(|_| Ok(arrivals().delivery_ids.len() >= count))?;
+        let times = arrivals().times.clone();
+        ensure!(times.len() == count, "{} requests came for {count} deliveries", times.len());
+        Ok(times)
     }
 
     pub fn open_shop(&self, arena: &mut Arena, roles: &str) -> anyhow::Result<String> {
@@ -120,7 +156,7 @@ impl<'a> Bench<'a> {
         Ok(answer["key"].as_str().context("no key came back")?.into())
     }
 
-    pub fn call(&self, arena: &Arena, path: &str, key: &str, body: &Value) -> anyhow::Result<Value> {
+    pub fn call(&self, arena: &Arena, path: &str, key: &str, body: &impl Serialize) -> anyhow::Result<Value> {
         let request = self
             .client
             .post(arena.url() + path)
@@ -133,6 +169,10 @@ impl<'a> Bench<'a> {
     pub fn get(&self, arena: &Arena, path: &str, key: &str) -> anyhow::Result<Bytes> {
         let request = self.client.get(arena.url() + path).bearer_auth(key);
         self.tokio.block_on(async { Ok(request.send().await?.error_for_status()?.bytes().await?) })
+    }
+
+    pub fn json(&self, arena: &Arena, path: &str, key: &str) -> anyhow::Result<Value> {
+        Ok(serde_json::from_slice(&self.get(arena, path, key)?)?)
     }
 
     /// Requests per second. Each must succeed.
@@ -159,6 +199,33 @@ impl<'a> Bench<'a> {
         times.sort();
         Ok(rate(&times))
     }
+}
+
+/// Each has its own amount, so that one shared address can take them all.
+pub fn order(number: usize) -> impl Serialize {
+    #[derive(Serialize)]
+    struct NewOrder {
+        merchant_order_id: String,
+        amount: Amount,
+        accepted_assets: [AcceptedAsset; 1],
+        expires_at: String,
+    }
+    NewOrder {
+        merchant_order_id: format!("web-{number}"),
+        amount: price(number),
+        accepted_assets: [AcceptedAsset { chain: CHAIN.into(), asset: "USDC".into() }],
+        expires_at: (wall_clock() + Duration::from_hours(1)).to_string(),
+    }
+}
+
+pub fn price(number: usize) -> Amount {
+    Amount::CENT.times(500 + number as u128)
+}
+
+/// In milliseconds.
+pub fn percentile(delays: &mut [Duration], percent: usize) -> f64 {
+    delays.sort();
+    delays[(delays.len() - 1) * percent / 100].as_secs_f64() * 1e3
 }
 
 /// Leaves out the first fifth, in which the servers' JVMs warm up.

@@ -51,8 +51,7 @@ pub fn run(args: &Args, contestant: Contestant, pace: Pace, percentile: usize) -
     let (mined_at, detected_at) = (mined_at?, detected_at?);
     let delay = |(mined, detected): (&Instant, &Option<Instant>)| detected.expect("all were detected") - *mined;
     let mut delays: Vec<_> = mined_at.iter().zip(&detected_at[warm_up..]).skip(mined_at.len() / 4).map(delay).collect();
-    delays.sort();
-    Ok(delays[(delays.len() - 1) * percentile / 100].as_secs_f64() * 1e3)
+    Ok(crate::http::percentile(&mut delays, percentile))
 }
 
 /// Commands and blocks take turns. Returns when each payment's block was written.

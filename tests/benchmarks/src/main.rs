@@ -1,11 +1,14 @@
 //! Runs the `stablepipe` binary beside Kafka Streams, on the same input. `tests/bench` builds and starts it.
 
 mod contestant;
+mod history;
 mod http;
 mod latency;
 mod lifecycle;
+mod node;
 mod operations;
 mod stores;
+mod whole_path;
 mod workload;
 
 use std::path::PathBuf;
@@ -20,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 pub struct Args {
-    /// Rows to measure, by the start of their names [default: all].
+    /// Rows to measure, by the start of their names [default: those that have a peer].
     rows: Vec<String>,
     /// A third of the work.
     #[arg(long)]
@@ -60,6 +63,11 @@ struct Row<'a> {
 impl Args {
     fn wants(&self, names: &[&str]) -> bool {
         self.rows.is_empty() || names.iter().any(|name| self.rows.iter().any(|row| name.starts_with(row)))
+    }
+
+    /// For a row that takes long and has no peer.
+    fn names(&self, name: &str) -> bool {
+        self.wants(&[name]) && (self.smoke || !self.rows.is_empty())
     }
 
     fn scaled(&self, full: usize) -> usize {
@@ -105,16 +113,6 @@ fn main() -> anyhow::Result<()> {
         args.print("embedded", "payments/s", ours.per_second, peer.per_second);
     }
 
-    if args.wants(&["restart"]) {
-        // Enough work that a debug build is still busy when it is killed.
-        let restart = |contestant| lifecycle::with_crashes(args, contestant, payments.max(15_000));
-        args.print(
-            "restart",
-            "s on Kafka, against embedded",
-            restart(Contestant::OnKafka)?,
-            restart(Contestant::Embedded)?,
-        );
-    }
     if args.wants(&["latency_default"]) {
         let median = |contestant| latency::run(args, contestant, Pace::QUIET, 50);
         args.print("latency_default", "ms", median(Contestant::OnKafka)?, median(Contestant::streams("rocksdb", &[]))?);
@@ -146,16 +144,63 @@ fn main() -> anyhow::Result<()> {
             }
         }
     }
-    for (name, contestant) in [("sizes_embedded", Contestant::Embedded), ("sizes_cluster", Contestant::OnKafka)] {
-        // They take long, so they run only if named.
-        if args.wants(&[name]) && (args.smoke || !args.rows.is_empty()) {
-            let small = operations::run(args, contestant.clone(), (payments / 100).max(100))?;
-            for ((call, large), (_, small)) in operations::run(args, contestant, payments)?.into_iter().zip(small) {
-                args.print(&format!("{name}.{call}"), "ms, against a hundredth of the data", large, small);
+    against_itself(args, payments)
+}
+
+fn against_itself(args: &Args, payments: usize) -> anyhow::Result<()> {
+    if args.names("restart") {
+        // Enough work that a debug build is still busy when it is killed.
+        let restart = |contestant| lifecycle::with_crashes(args, contestant, payments.max(15_000));
+        args.print(
+            "restart",
+            "s on Kafka, against embedded",
+            restart(Contestant::OnKafka)?,
+            restart(Contestant::Embedded)?,
+        );
+    }
+    for (back_end, contestant) in [("embedded", Contestant::Embedded), ("cluster", Contestant::OnKafka)] {
+        let print =
+            |row: &str, part: &str, unit, ours, peer| args.print(&format!("{row}_{back_end}.{part}"), unit, ours, peer);
+        let names = |row: &str| args.names(&format!("{row}_{back_end}"));
+        if names("sizes") {
+            let small = operations::run(args, contestant.clone(), (payments / 10).max(100))?;
+            for ((call, large), (_, small)) in
+                operations::run(args, contestant.clone(), payments)?.into_iter().zip(small)
+            {
+                print("sizes", call, "ms, against a tenth of the data", large, small);
             }
         }
+        if names("history") {
+            let [short, long] =
+                [payments / 10, payments].map(|payments| history::run(args, contestant.clone(), payments));
+            let (short, long) = (short?, long?);
+            print("history", "memory", "MB, against a tenth of the history", long[0], short[0]);
+            print("history", "restart", "ms, against a tenth of the history", long[1], short[1]);
+        }
+        if names("whole_path") {
+            let flat_out = whole_path::run(args, contestant.clone(), payments / 10, None)?;
+            let paced = whole_path::run(args, contestant, payments / 50, Some(1000))?;
+            print("whole_path", "rate", "flat out, against 1,000 payments/s", flat_out[0], paced[0]);
+            print("whole_path", "median", "ms flat out, against 1,000 a second", flat_out[1], paced[1]);
+            print("whole_path", "99th", "ms flat out, against 1,000 a second", flat_out[2], paced[2]);
+        }
     }
-    if args.wants(&["local_store"]) {
+    if args.names("isolation") {
+        let bench = http::Bench::start(args)?;
+        let (crowded, calm) = (bench.isolation(payments, 100)?, bench.isolation(1, 1)?);
+        args.print("isolation.latency", "ms, against one hanging endpoint", crowded[0], calm[0]);
+        args.print("isolation.memory", "MB, against one hanging endpoint", crowded[1], calm[1]);
+    }
+    if args.names("replay") {
+        let bench = http::Bench::start(args)?;
+        args.print(
+            "replay",
+            "against a tenth as many, dead letters/s",
+            bench.replay(payments / 10)?,
+            bench.replay(payments / 100)?,
+        );
+    }
+    if args.names("local_store") {
         let (fjall, redb) = stores::run(payments)?;
         args.print("local_store", "payments/s", fjall, redb);
     }

@@ -1,15 +1,15 @@
 //! How long an operator's calls take for one org with many paid orders and as many addresses.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use serde_json::{Value, json};
-use stablepipe_pipeline::ports::wall_clock;
+use anyhow::ensure;
+use serde_json::json;
 
 use crate::{
     Args,
-    contestant::{Arena, Contestant},
-    http::Bench,
-    workload::{CHAIN, Workload},
+    contestant::{ADMIN_TOKEN, Arena, Contestant},
+    http::{Bench, order, percentile},
+    workload::Workload,
 };
 
 /// Each call's median time in milliseconds.
@@ -19,7 +19,7 @@ pub fn run(args: &Args, contestant: Contestant, orders: usize) -> anyhow::Result
     Workload::start(&*log, orders)?.pour(&*log, orders, orders.div_ceil(500))?;
     drop(log);
     let key = &bench.open_shop(&mut arena, "api,engine,projector")?;
-    let json = |arena: &Arena, path: &str| anyhow::Ok(serde_json::from_slice::<Value>(&bench.get(arena, path, key)?)?);
+    let json = |arena: &Arena, path: &str| bench.json(arena, path, key);
     arena.wait_until(|arena| Ok(json(arena, "/v1/payment-orders?status=finalized&limit=1")?["total"] == orders))?;
     // It answers once the store has every transfer.
     arena.wait_until(|arena| Ok(json(arena, "/v1/explain?q=order-0").is_ok()))?;
@@ -29,16 +29,14 @@ pub fn run(args: &Args, contestant: Contestant, orders: usize) -> anyhow::Result
             let started = Instant::now();
             call(number).map(|()| started.elapsed())
         };
-        let mut times = (0..tries).map(time).collect::<anyhow::Result<Vec<_>>>()?;
-        times.sort();
-        anyhow::Ok(times[tries / 2].as_secs_f64() * 1e3)
+        anyhow::Ok(percentile(&mut (0..tries).map(time).collect::<anyhow::Result<Vec<_>>>()?, 50))
     };
     let get = |tries, path: &str| median(tries, &|_| bench.get(&arena, path, key).map(drop));
-    let expires_at = (wall_clock() + Duration::from_hours(1)).to_string();
-    let create = |number| {
-        let accepted_assets = json!([{ "chain": CHAIN, "asset": "USDC" }]);
-        let order = json!({ "merchant_order_id": format!("new-{number}"), "amount": "9.99", "accepted_assets": accepted_assets, "expires_at": expires_at });
-        bench.call(&arena, "/v1/payment-orders", key, &order).map(drop)
+    let create = |number| bench.call(&arena, "/v1/payment-orders", key, &order(number)).map(drop);
+    let audit = |_| {
+        let report = bench.call(&arena, "/admin/v1/audit", ADMIN_TOKEN, &json!({}))?;
+        ensure!(report["is_sound"] == true && report["finalized"] == orders, "the audit says {report}");
+        Ok(())
     };
     Ok(vec![
         ("list", get(21, "/v1/payment-orders")?),
@@ -47,5 +45,6 @@ pub fn run(args: &Args, contestant: Contestant, orders: usize) -> anyhow::Result
         ("explain", get(21, "/v1/explain?q=order-7")?),
         ("create", median(21, &create)?),
         ("export", get(1, "/v1/reconciliation")?),
+        ("audit", median(1, &audit)?),
     ])
 }
