@@ -23,7 +23,9 @@ def copy_source() -> None:
 
 def first_failure() -> str | None:
     cargo = {"CARGO_TARGET_DIR": str(COPY / "target"), "RUSTFLAGS": "--cap-lints=allow"}
-    subprocess.run(["cargo", "build", "-q", "-p", "stablepipe-simulation"], cwd=COPY, env=os.environ | cargo, check=True)
+    subprocess.run(
+        ["cargo", "build", "-q", "-p", "stablepipe-simulation"], cwd=COPY, env=os.environ | cargo, check=True
+    )
     simulator = COPY / "target" / "debug" / "stablepipe-simulation"
     done = subprocess.run([simulator, "--count", SEEDS], capture_output=True, text=True, check=False)
     return (done.stdout or done.stderr).splitlines()[0] if done.returncode else None

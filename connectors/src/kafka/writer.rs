@@ -1,9 +1,5 @@
 use std::{
-    sync::{
-        Arc,
-        mpsc::{SyncSender, sync_channel},
-    },
-    thread::JoinHandle,
+    sync::mpsc::{Receiver, SyncSender, channel, sync_channel},
     time::{Duration, Instant},
 };
 
@@ -25,20 +21,28 @@ use super::{
 };
 
 const QUEUED_PIECES: usize = 16;
+const COMMIT_DEADLINE: Duration = CALL_TIMEOUT.saturating_mul(2);
+const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// No call is retried and nothing is aborted here. Without KIP-890, a commit whose outcome is unknown could close
 /// the next transaction, so any error ends the producer, and its successor's `init_transactions` settles the rest.
+///
+/// A thread owns the producer. So the stage goes on while records are handed over, and can give up on a call that
+/// librdkafka never ends, as happens to `send_offsets_to_transaction` when the group's coordinator dies.
 pub struct KafkaWriter {
-    outlet: Arc<Outlet>,
-    /// Names the group but no generation: a rebalance elsewhere in the group must not abort our transaction.
-    group: ConsumerGroupMetadata,
-    /// While a transaction is sent in pieces, a thread hands them to librdkafka, and the stage goes on.
-    feeder: Option<(SyncSender<Batch>, JoinHandle<KafkaResult<()>>)>,
+    pieces: Option<SyncSender<Piece>>,
+    /// One for each commit, and none after an error.
+    outcomes: Receiver<KafkaResult<()>>,
 }
+
+/// With offsets, it is the last of its transaction.
+type Piece = (Batch, Option<Vec<(Partition, i64)>>);
 
 struct Outlet {
     producer: BaseProducer<Observer>,
     clients: Clients,
+    /// Names the group but no generation: a rebalance elsewhere in the group must not abort our transaction.
+    group: ConsumerGroupMetadata,
 }
 
 impl KafkaWriter {
@@ -48,51 +52,69 @@ impl KafkaWriter {
             // A dead writer's open transaction blocks the readers of its partitions for this long at most.
             ("transaction.timeout.ms", "10000"),
             ("delivery.report.only.error", "true"),
+            // A commit does not wait for it. With less, librdkafka spins for a good part of each wait.
+            ("linger.ms", "100"),
+            ("compression.type", "lz4"),
         ])?;
         super::persist(|| producer.init_transactions(CALL_TIMEOUT))
             .map_err(Fault::retry("taking over from the previous writer"))?;
         let group = clients.consumer(&[("group.id", &clients.name(&group))])?.group_metadata();
         let group = group.expect("a consumer with a group id has its metadata");
-        Ok(Self { outlet: Arc::new(Outlet { producer, clients: clients.clone() }), group, feeder: None })
-    }
-
-    fn feed(&mut self, batch: &Batch) -> KafkaResult<()> {
-        let (pieces, _) = match &mut self.feeder {
-            Some(feeder) => feeder,
-            None => {
-                self.outlet.producer.begin_transaction()?;
-                let (outlet, (pieces, queue)) = (self.outlet.clone(), sync_channel(QUEUED_PIECES));
-                self.feeder.insert((
-                    pieces,
-                    std::thread::spawn(move || queue.iter().try_for_each(|piece| outlet.produce(&piece))),
-                ))
+        let outlet = Outlet { producer, clients: clients.clone(), group };
+        let ((pieces, queue), (report, outcomes)) = (sync_channel(QUEUED_PIECES), channel());
+        let work = move || {
+            while let Some(outcome) = outlet.transact(&queue).transpose() {
+                let has_failed = outcome.is_err();
+                if report.send(outcome).is_err() || has_failed {
+                    break;
+                }
             }
+            drop((queue, outlet));
         };
-        // If the thread has failed, the commit will say why.
-        pieces.send(batch.clone()).ok();
-        Ok(())
+        std::thread::Builder::new().name("writer".into()).spawn(work).map_err(Fault::retry("starting a writer"))?;
+        Ok(Self { pieces: Some(pieces), outcomes })
     }
 
-    fn finish(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> KafkaResult<()> {
-        let Outlet { producer, clients } = &*self.outlet;
-        match self.feeder.take() {
-            None => producer.begin_transaction()?,
-            Some((pieces, thread)) => {
-                drop(pieces);
-                thread.join().expect("producing does not panic")?;
-            }
+    /// If the thread has failed, the commit will say why.
+    fn hand_over(&self, piece: Piece) {
+        if let Some(pieces) = &self.pieces {
+            pieces.send(piece).ok();
         }
-        // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
-        if !offsets.is_empty() {
-            producer.send_offsets_to_transaction(&clients.offset_list(offsets), &self.group, CALL_TIMEOUT)?;
-        }
-        self.outlet.produce(last)?;
-        self.outlet.flush()?;
-        producer.commit_transaction(CALL_TIMEOUT)
+    }
+}
+
+impl Drop for KafkaWriter {
+    /// A process must not exit while a client is closing.
+    fn drop(&mut self) {
+        self.pieces = None;
+        while self.outcomes.recv_timeout(CLOSE_DEADLINE).is_ok() {}
     }
 }
 
 impl Outlet {
+    /// `None` if the writer has gone.
+    fn transact(&self, pieces: &Receiver<Piece>) -> KafkaResult<Option<()>> {
+        for (index, (batch, offsets)) in pieces.iter().enumerate() {
+            if index == 0 {
+                self.producer.begin_transaction()?;
+            }
+            // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
+            if let Some(offsets) = offsets.as_ref().filter(|offsets| !offsets.is_empty()) {
+                self.producer.send_offsets_to_transaction(
+                    &self.clients.offset_list(offsets),
+                    &self.group,
+                    CALL_TIMEOUT,
+                )?;
+            }
+            self.produce(&batch)?;
+            if offsets.is_some() {
+                self.flush()?;
+                return self.producer.commit_transaction(CALL_TIMEOUT).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
     fn produce(&self, batch: &Batch) -> KafkaResult<()> {
         let mut names = HashMap::default();
         for record in batch.iter() {
@@ -133,10 +155,13 @@ impl Outlet {
 
 impl Writer for KafkaWriter {
     fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
-        self.feed(batch).map_err(Fault::retry("writing to Kafka"))
+        self.hand_over((batch.clone(), None));
+        Ok(())
     }
 
     fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
-        self.finish(last, offsets).map_err(Fault::retry("committing to Kafka"))
+        self.hand_over((last.clone(), Some(offsets.into())));
+        let outcome = self.outcomes.recv_timeout(COMMIT_DEADLINE).map_err(Fault::retry("committing to Kafka"))?;
+        outcome.map_err(Fault::retry("committing to Kafka"))
     }
 }

@@ -1,13 +1,17 @@
 """Loopback ports."""
 
 import errno
+import os
 import random
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 # Below the ephemeral range, or an outgoing connection could take a port while its server restarts.
-_candidates = iter(random.sample(range(20000, 32000), 12000))
+# Each of pytest's workers has its own.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_ports = range(20000 + _worker, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+_candidates = iter(random.sample(_ports, len(_ports)))
 
 
 def free() -> int:
