@@ -1,4 +1,7 @@
-use std::str::FromStr;
+use std::{
+    hash::{Hash, Hasher},
+    str::FromStr,
+};
 
 use crate::text::{Invalid, as_text, from_hex, text_enum, with_hex};
 
@@ -10,11 +13,18 @@ text_enum! {
 }
 
 /// An account or a token contract. It compares by bytes, so letter case never makes two of one.
-#[derive(Clone, Copy, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Address {
     Evm([u8; 20]),
     Tron([u8; 20]),
     Solana([u8; 32]),
+}
+
+/// It is looked up for every transfer on a chain, and the derived hash takes three rounds.
+impl Hash for Address {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.bytes());
+    }
 }
 
 impl Address {

@@ -31,7 +31,8 @@ def test_lists_and_pools_follow_orders(shop, chain):
 
     order = shop.order_from_pool()
 
-    assert pool(shop) == {"chain": chain.name, "available": 2, "allocated": 1, "total": 3, "threshold": 5}
+    level = {"chain": chain.name, "available": 2, "allocated": 1, "total": 3, "threshold": 5}
+    assert pool(shop) == level | {"is_low": True}
     wait.until_equal(lambda: listed(shop, status="allocated"), [address_of(order)])
     wait.until_equal(lambda: listed(shop, chain=chain.name), addresses)
     assert listed(shop, chain="bsc-testnet", status="available") == [elsewhere]

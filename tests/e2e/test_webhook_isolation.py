@@ -4,37 +4,16 @@ import itertools
 import time
 from collections import Counter
 
-import pytest
-
 from harness import wait
-from harness.anvil import Anvil
 from harness.deployment import SHOP_EVENTS
 from harness.receiver import accept
-from harness.shop import Shop
-from harness.webhooks import COME_BACK_LATER, Endpoint, Gate, delivery, orders, seconds, tuned
+from harness.tuned_fixtures import *  # noqa: F403
+from harness.webhooks import COME_BACK_LATER, Endpoint, Gate, delivery, orders, seconds
 
 MOST_IN_FLIGHT = 4
 SETTINGS = {"retry_schedule": ["1h"], "timeout": "10m", "max_in_flight": MOST_IN_FLIGHT}
 FAILURES_TO_BE_DOWN = 16
 READ_AHEAD_WHILE_DOWN = 1024
-
-
-@pytest.fixture(scope="module")
-def chain():
-    with Anvil() as chain:
-        yield chain
-
-
-@pytest.fixture(scope="module")
-def deployment(backend, chain, tmp_path_factory):
-    with tuned(backend, tmp_path_factory.mktemp("webhooks"), chain, **SETTINGS) as deployment:
-        yield deployment
-
-
-@pytest.fixture
-def shop(deployment, chain):
-    chain.mine()
-    return Shop(deployment.server, chain)
 
 
 def test_a_hundred_hanging_endpoints_hold_up_no_other(deployment, shop, chain):

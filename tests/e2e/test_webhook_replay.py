@@ -4,35 +4,15 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from harness import wait
-from harness.anvil import Anvil
 from harness.receiver import BOTH_VERIFIERS, accept, at_first
 from harness.refusals import refused
 from harness.shop import Shop, in_seconds
-from harness.webhooks import COME_BACK_LATER, Endpoint, answers, canceled_order, delivery, orders, tuned
+from harness.tuned_fixtures import *  # noqa: F403
+from harness.webhooks import COME_BACK_LATER, Endpoint, answers, canceled_order, delivery, orders
 
 SETTINGS = {"retry_schedule": ["50ms"]}
 DEAD_LETTERS = "/v1/webhook-deliveries/replay-dead-letters"
-
-
-@pytest.fixture(scope="module")
-def chain():
-    with Anvil() as chain:
-        yield chain
-
-
-@pytest.fixture(scope="module")
-def deployment(backend, chain, tmp_path_factory):
-    with tuned(backend, tmp_path_factory.mktemp("webhooks"), chain, **SETTINGS) as deployment:
-        yield deployment
-
-
-@pytest.fixture
-def shop(deployment, chain):
-    chain.mine()
-    return Shop(deployment.server, chain)
 
 
 def test_a_replay_is_a_new_delivery_of_the_same_body_with_attempts_of_its_own(deployment, shop):

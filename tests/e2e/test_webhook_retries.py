@@ -3,37 +3,16 @@
 import time
 from email.utils import formatdate
 
-import pytest
-
 from harness import ports, wait
-from harness.anvil import Anvil
 from harness.deployment import SHOP_EVENTS
 from harness.receiver import BOTH_VERIFIERS, Answer, accept, at_first
-from harness.shop import Shop
-from harness.webhooks import Endpoint, Gate, answers, canceled_order, delivery, seconds, tuned
+from harness.tuned_fixtures import *  # noqa: F403
+from harness.webhooks import Endpoint, Gate, answers, canceled_order, delivery, seconds
 
 OVERLAP_SECONDS = 3
 SETTINGS = {"retry_schedule": ["100ms"] * 2, "timeout": "1s", "rotation_overlap": f"{OVERLAP_SECONDS}s"}
 # Times on record are cut to milliseconds.
 ROUNDING = 0.01
-
-
-@pytest.fixture(scope="module")
-def chain():
-    with Anvil() as chain:
-        yield chain
-
-
-@pytest.fixture(scope="module")
-def deployment(backend, chain, tmp_path_factory):
-    with tuned(backend, tmp_path_factory.mktemp("webhooks"), chain, **SETTINGS) as deployment:
-        yield deployment
-
-
-@pytest.fixture
-def shop(deployment, chain):
-    chain.mine()
-    return Shop(deployment.server, chain)
 
 
 def test_every_attempt_is_on_record_with_a_bounded_response(deployment, shop):

@@ -21,7 +21,8 @@ use super::{
 };
 
 const QUEUED_PIECES: usize = 16;
-const COMMIT_DEADLINE: Duration = CALL_TIMEOUT.saturating_mul(2);
+/// A little longer than the broker keeps a transaction open.
+const COMMIT_DEADLINE: Duration = Duration::from_secs(12);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// No call is retried and nothing is aborted here. Without KIP-890, a commit whose outcome is unknown could close

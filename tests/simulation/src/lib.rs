@@ -46,7 +46,7 @@ pub fn simulate(seed: u64, is_traced: bool) -> anyhow::Result<Run> {
         world.start(&mut parts);
         tokio::select! {
             biased;
-            Some(ended) = parts.join_next() => Err(ended.map_or_else(|panic| anyhow!(panic), |problem| problem)),
+            Some(ended) = parts.join_next() => Err(ended.unwrap_or_else(|panic| anyhow!(panic))),
             verdict = trade_and_judge(&world) => verdict.map(|()| world.fate.summary()),
         }
     })

@@ -13,7 +13,9 @@ use stablepipe_schemas::{Delivery, EndpointId, Record, Timestamp};
 use crate::process::Life;
 
 #[derive(Default)]
-pub struct Tables(Mutex<BTreeMap<(&'static str, String), BTreeMap<i64, Written>>>);
+pub struct Tables(Mutex<BTreeMap<(&'static str, String), Rows>>);
+
+type Rows = BTreeMap<i64, Written>;
 
 #[derive(Clone)]
 pub struct Written {

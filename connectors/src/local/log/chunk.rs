@@ -1,5 +1,5 @@
 //! Records are stored in chunks, keyed by partition and the offset after the chunk. A chunk holds each record as
-//! key length, value length, key and value, and ends with its time and its first offset.
+//! key length, value length, key and value, all under LZ4, and ends with its time and its first offset.
 
 use stablepipe_pipeline::ports::Message;
 use stablepipe_schemas::Timestamp;
@@ -14,10 +14,15 @@ const GAP: u32 = u32::MAX;
 pub struct Chunk {
     bytes: Vec<u8>,
     /// How many it spans.
-    pub offsets: i64,
+    offsets: i64,
 }
 
 impl Chunk {
+    /// For one that is likely to fill.
+    pub fn large() -> Self {
+        Self { bytes: Vec::with_capacity(FULL_BYTES + FULL_BYTES / 8), offsets: 0 }
+    }
+
     pub fn push(&mut self, key: &[u8], value: &[u8]) {
         [key, value].iter().for_each(|part| self.bytes.extend_from_slice(&(part.len() as u32).to_be_bytes()));
         [key, value].iter().for_each(|part| self.bytes.extend_from_slice(part));
@@ -36,6 +41,17 @@ impl Chunk {
         self.bytes.len() > FULL_BYTES
     }
 
+    pub fn pack(self) -> Packed {
+        Packed { bytes: lz4_flex::compress_prepend_size(&self.bytes), offsets: self.offsets }
+    }
+}
+
+pub struct Packed {
+    bytes: Vec<u8>,
+    pub offsets: i64,
+}
+
+impl Packed {
     pub fn seal(mut self, at: Timestamp, first: i64) -> Vec<u8> {
         self.bytes.extend([at.0, first].into_iter().flat_map(i64::to_be_bytes));
         self.bytes
@@ -46,9 +62,10 @@ pub fn time_of(chunk: &[u8]) -> Timestamp {
     Timestamp(trailing_number(&chunk[..chunk.len() - 8]))
 }
 
-pub fn unpack(chunk: &[u8]) -> impl Iterator<Item = Message> {
-    let (mut records, at, mut offset) = (&chunk[..chunk.len() - 16], time_of(chunk), trailing_number(chunk));
-    std::iter::from_fn(move || {
+pub fn unpack(chunk: &[u8]) -> Vec<Message> {
+    let records = lz4_flex::decompress_size_prepended(&chunk[..chunk.len() - 16]).expect("fjall has checked its sum");
+    let (mut records, at, mut offset) = (&records[..], time_of(chunk), trailing_number(chunk));
+    let next = || {
         loop {
             let mut length = || Some(u32::from_be_bytes(records.split_off(..4)?.try_into().ok()?));
             let (key, value) = (length()?, length()?);
@@ -59,5 +76,6 @@ pub fn unpack(chunk: &[u8]) -> impl Iterator<Item = Message> {
                 return Some(Message { offset: offset - 1, at, key, value });
             }
         }
-    })
+    };
+    std::iter::from_fn(next).collect()
 }

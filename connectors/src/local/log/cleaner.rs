@@ -80,7 +80,7 @@ impl LocalLog {
         let (mut latest, mut through) = (HashMap::default(), clean);
         for chunk in self.sealed(partition, clean, end) {
             let (after, chunk) = chunk?;
-            latest.extend(unpack(&chunk).map(|message| (digest("", &[&message.key]), message.offset)));
+            latest.extend(unpack(&chunk).iter().map(|message| (digest("", &[&message.key]), message.offset)));
             through = after;
             if latest.len() >= MOST_KEYS || !goes_on() {
                 break;
@@ -115,7 +115,7 @@ impl LocalLog {
                 batch.insert(
                     &self.0.chunks,
                     numbered_key(&name, after),
-                    std::mem::take(&mut merged).seal(time_of(&chunk), first),
+                    std::mem::take(&mut merged).pack().seal(time_of(&chunk), first),
                 );
                 if after == through {
                     batch.insert(

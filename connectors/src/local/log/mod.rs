@@ -7,6 +7,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
     sync::Arc,
+    thread::JoinHandle,
     time::Duration,
 };
 
@@ -19,7 +20,7 @@ use stablepipe_pipeline::{
 };
 use stablepipe_schemas::{Timestamp, Topic};
 
-use self::chunk::{Chunk, unpack};
+use self::chunk::{Chunk, Packed, unpack};
 use super::{Durable, LocalDisk, fault, numbered_key, trailing_number};
 
 /// A partition's start is kept as the offset of this group.
@@ -80,9 +81,10 @@ impl Shared {
         writing.last_time = writing.last_time.max(wall_clock());
         let mut batch = self.disk.durable_batch();
         let mut ends = Vec::new();
-        for (partition, chunks) in unwritten.0 {
+        for (partition, (full, last)) in unwritten.0 {
             let (name, mut end) = (partition.to_string(), self.end(&partition)?);
-            for chunk in chunks {
+            let full = full.into_iter().map(|packing| packing.join().expect("packing does not panic"));
+            for chunk in full.chain([last.pack()]) {
                 let first = end;
                 end += chunk.offsets;
                 batch.insert(&self.chunks, numbered_key(&name, end), chunk.seal(writing.last_time, first));
@@ -157,17 +159,19 @@ fn offset_key(group: &str, partition: &Partition) -> String {
     format!("{group}/{partition}")
 }
 
+/// A full chunk is packed on another thread, while the stage goes on.
 #[derive(Default)]
-struct Unwritten(BTreeMap<Partition, Vec<Chunk>>);
+struct Unwritten(BTreeMap<Partition, (Vec<JoinHandle<Packed>>, Chunk)>);
 
 impl Unwritten {
     fn add(&mut self, batch: &Batch) {
         for record in batch.iter() {
-            let chunks = self.0.entry(record.partition.clone()).or_default();
-            if chunks.last().is_none_or(Chunk::is_full) {
-                chunks.push(Chunk::default());
+            let (full, last) = self.0.entry(record.partition.clone()).or_default();
+            if last.is_full() {
+                let chunk = std::mem::replace(last, Chunk::large());
+                full.push(std::thread::spawn(|| chunk.pack()));
             }
-            chunks.last_mut().expect("one was just made").push(record.key, record.value.unwrap_or_default());
+            last.push(record.key, record.value.unwrap_or_default());
         }
     }
 }
@@ -225,7 +229,7 @@ impl Reader for LocalReader {
             if *next < self.log.start(partition) {
                 return Err(Fault::lost_input(partition, *next));
             }
-            unpacked.extend(unpack(&chunk).filter(|message| message.offset >= *next));
+            unpacked.extend(unpack(&chunk).into_iter().filter(|message| message.offset >= *next));
             if unpacked.is_empty() {
                 *next = trailing_number(&key);
             }
