@@ -76,7 +76,7 @@ def record(event: dict[str, Any]) -> None:
 class NoRedirects(HTTPRedirectHandler):
     """A redirect to a login page would pass for a shipment."""
 
-    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: Any) -> None:
         return None
 
 
