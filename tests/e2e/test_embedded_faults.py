@@ -93,7 +93,7 @@ def test_a_full_disk_refuses_writes_and_loses_nothing(small_disk, rig):
     assert acknowledged
     assert answer.status_code in (500, 503), answer.text
     rig.expect_problem("space", "restart")
-    assert server.get("/readyz").status_code == 503
+    wait.until_equal(lambda: server.get("/readyz").status_code, 503)
 
     server.kill()
     ballast.unlink()
