@@ -148,29 +148,42 @@ impl Follower {
         };
     }
 
-    /// Publishes the marks that have moved up to a block that we published, by hash.
-    pub fn mark(&mut self, safe: Option<BlockHeader>, finalized: Option<BlockHeader>, out: &mut Batch) {
-        if let Some(safe) = safe.filter(|safe| self.advances(self.cursor.safe, safe)) {
-            self.cursor.safe = Some(safe.number);
-            self.unsent.safe = Some(safe);
+    /// Publishes a safe mark that has moved up to a block that we published, by hash.
+    pub fn mark_safe(&mut self, mark: Option<BlockHeader>) {
+        if let Some(mark) = mark.filter(|mark| self.advances(self.cursor.safe, mark)) {
+            self.cursor.safe = Some(mark.number);
+            self.unsent.safe = Some(mark);
         }
-        for mark in [self.awaited_final.take(), finalized].into_iter().flatten() {
+    }
+
+    /// The highest final mark given so far that we have published, by hash. Only such a mark vouches for the blocks that
+    /// we hold below it: a mark on a slot that we skipped, or ahead of us, may lie on another branch.
+    pub fn reached(&mut self, mark: Option<BlockHeader>) -> Option<BlockHeader> {
+        let mut reached = None;
+        for mark in [self.awaited_final.take(), mark].into_iter().flatten() {
             if mark.number >= self.cursor.next {
                 // Keep the oldest. On a fast chain, the newest could stay ahead of us for ever.
                 self.awaited_final.get_or_insert(mark);
             } else if self.advances(self.cursor.finalized, &mark) {
-                // The mark vouches for its ancestors, whose hashes link up to it.
-                let step = self.unfinalized().nth(FINAL_BLOCKS_PER_STEP - 1).map(|step| step.header.clone());
-                if let Some(step) = step.filter(|step| step.number < mark.number) {
-                    self.awaited_final = Some(mark);
-                    return self.finalize(step, out);
-                }
-                self.finalize(mark, out);
+                reached = reached.into_iter().chain([mark]).max_by_key(|mark| mark.number);
             }
+        }
+        reached
+    }
+
+    pub fn mark_final(&mut self, mark: Option<BlockHeader>, out: &mut Batch) {
+        let Some(mark) = self.reached(mark) else { return };
+        let step = self.unfinalized().nth(FINAL_BLOCKS_PER_STEP - 1).map(|step| step.header.clone());
+        match step.filter(|step| step.number < mark.number) {
+            Some(step) => {
+                self.awaited_final = Some(mark);
+                self.finalize(step, out);
+            }
+            None => self.finalize(mark, out),
         }
     }
 
-    /// For a mark that is not among the held blocks. The caller has checked each of those below it.
+    /// The mark need not be among the held blocks. The caller has checked each of those below it.
     pub fn mark_between(&mut self, mark: BlockHeader, out: &mut Batch) {
         if mark.number < self.cursor.next && Some(mark.number) > self.cursor.finalized && !self.contradicts(&mark) {
             if self.hash_at(mark.number).is_none() {
@@ -191,7 +204,7 @@ impl Follower {
         self.unsent.finalized = Some(mark);
     }
 
-    /// Whether another call to `mark` would finalize more.
+    /// Whether another call to `mark_final` would finalize more.
     pub fn has_final_blocks_left(&self) -> bool {
         self.awaited_final.as_ref().is_some_and(|mark| mark.number < self.cursor.next)
     }

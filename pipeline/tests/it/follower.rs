@@ -34,7 +34,7 @@ fn a_mark_counts_only_by_hash_and_never_moves_back() {
     for (mark, expected) in
         [(header(3, "b", "b"), None), (header(3, "a", "a"), Some(3)), (header(2, "a", "a"), Some(3))]
     {
-        follower.mark(None, Some(mark), out);
+        follower.mark_final(Some(mark), out);
         assert_eq!(follower.cursor().finalized, expected);
     }
 }
@@ -45,7 +45,7 @@ fn a_final_mark_that_always_runs_ahead_still_lands() {
     let mut follower = following(1, out);
     for number in 1..10 {
         follower.extend(header(number, "a", "a"), Contents::default(), out);
-        follower.mark(None, Some(header(number + 2, "a", "a")), out);
+        follower.mark_final(Some(header(number + 2, "a", "a")), out);
     }
     assert_eq!(follower.cursor().finalized, Some(9));
 }
@@ -54,7 +54,7 @@ fn a_final_mark_that_always_runs_ahead_still_lands() {
 fn a_restored_follower_knows_its_unfinalized_blocks() {
     let out = &mut Batch::new(0);
     let mut follower = following(6, out);
-    follower.mark(None, Some(header(2, "a", "a")), out);
+    follower.mark_final(Some(header(2, "a", "a")), out);
     follower.roll_back(4, out);
     follower.flush(out);
     let rows: std::collections::BTreeMap<_, _> =
@@ -69,10 +69,10 @@ fn a_restored_follower_knows_its_unfinalized_blocks() {
 fn a_long_backlog_becomes_final_in_steps() {
     let out = &mut Batch::new(0);
     let mut follower = following(1300, out);
-    follower.mark(None, Some(header(1200, "a", "a")), out);
+    follower.mark_final(Some(header(1200, "a", "a")), out);
     let mut steps = vec![follower.cursor().finalized];
     while follower.has_final_blocks_left() {
-        follower.mark(None, None, out);
+        follower.mark_final(None, out);
         steps.push(follower.cursor().finalized);
     }
     assert_eq!(steps, [511, 1023, 1200].map(Some));
@@ -84,7 +84,7 @@ fn final_blocks_are_thinned_and_then_forgotten() {
     for number in 1..150_000 {
         let out = &mut Batch::new(0);
         follower.extend(header(number, "a", "a"), Contents::default(), out);
-        follower.mark(None, Some(header(number, "a", "a")), out);
+        follower.mark_final(Some(header(number, "a", "a")), out);
     }
     let held: Vec<_> = follower.held(..).map(|block| block.header.number).collect();
     assert!((2300..2310).contains(&held.len()), "{}", held.len());

@@ -340,7 +340,8 @@ impl Shop {
             );
             blocks.push((header, payments));
             let below = |depth| blocks.iter().nth_back(depth).map(|(header, _)| header.clone());
-            follower.mark(below(SAFE_DEPTH), below(FINAL_DEPTH), out);
+            follower.mark_safe(below(SAFE_DEPTH));
+            follower.mark_final(below(FINAL_DEPTH), out);
         });
     }
 

@@ -113,7 +113,7 @@ impl Workload {
         self.headers.push(header.clone());
         let mut all = Batch::new(0);
         self.follower.extend(header, Vec::into(logs), &mut all);
-        self.follower.mark(None, number.checked_sub(FINAL_DEPTH).map(|number| self.headers[number].clone()), &mut all);
+        self.follower.mark_final(number.checked_sub(FINAL_DEPTH).map(|number| self.headers[number].clone()), &mut all);
         self.follower.flush(&mut all);
         let mut raw = Batch::new(0);
         for record in all.iter().filter(|record| record.keep.is_none()) {

@@ -153,15 +153,12 @@ impl<'a> Poller<'a> {
         let marks = join(mark(BlockRef::Safe, wants_marks && wants_safe), mark(BlockRef::Finalized, wants_marks));
         let (followed, (safe, finalized)) = join(follow(follower, head, node, self.in_flight, out), marks).await;
         // Not every network has a safe mark, and the final one stands in for it.
-        follower.mark(safe.ok().flatten(), None, out);
-        let mut has_more = match finalized? {
-            Some(mark) if source.nodes.wants_second_opinion => {
-                witness::finalize(follower, &self.nodes, &mark, out).await?
-            }
-            mark => {
-                follower.mark(None, mark, out);
-                follower.has_final_blocks_left()
-            }
+        follower.mark_safe(safe.ok().flatten());
+        let mut has_more = if source.nodes.wants_second_opinion {
+            witness::finalize(follower, &self.nodes, finalized?, out).await?
+        } else {
+            follower.mark_final(finalized?, out);
+            follower.has_final_blocks_left()
         };
         followed?;
         self.marked_at =

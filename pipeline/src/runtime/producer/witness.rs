@@ -42,18 +42,19 @@ pub fn disagreement(nodes: &Nodes, witness: &dyn Node, number: i64) -> Fault {
 pub async fn finalize(
     follower: &mut Follower,
     nodes: &Nodes,
-    mark: &BlockHeader,
+    mark: Option<BlockHeader>,
     out: &mut Batch,
 ) -> Result<bool, Fault> {
-    let Some(first) = follower.unfinalized().next().map(|it| it.header.number).filter(|first| *first <= mark.number)
-    else {
+    let Some(mark) = follower.reached(mark) else { return Ok(false) };
+    let first = follower.unfinalized().next().expect("the mark is among them").header.number;
+    let (witness, mark) = summon(nodes, &mark).await?;
+    if mark.number < first {
         return Ok(false);
-    };
-    let (witness, mark) = summon(nodes, mark).await?;
-    if follower.contradicts(&mark) {
+    }
+    if follower.hash_at(mark.number) != Some(&mark.hash) {
         return Err(disagreement(nodes, witness, mark.number));
     }
-    let span = Span { most_blocks: BLOCKS_PER_STEP, ..Span::of(first, mark.number.min(follower.cursor().next - 1)) };
+    let span = Span { most_blocks: BLOCKS_PER_STEP, ..Span::of(first, mark.number) };
     let (mut blocks, mut count) = (witness.blocks(span), 0);
     while let Some(theirs) = blocks.try_next().await? {
         let ours = follower.unfinalized().next().expect("the span ends at a published block");
@@ -71,7 +72,7 @@ pub async fn finalize(
             follower.roll_back(kept, out);
             return Ok(true);
         }
-        follower.mark(None, Some(theirs.header), out);
+        follower.mark_between(theirs.header, out);
         count += 1;
     }
     Ok(count == BLOCKS_PER_STEP)
