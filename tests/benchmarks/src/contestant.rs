@@ -4,6 +4,7 @@ use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
     num::NonZeroU8,
+    path::Path,
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
@@ -51,7 +52,7 @@ pub struct Arena<'a> {
     port: u16,
     process: Option<Child>,
     directory: TempDir,
-    /// Further lines for our configuration.
+    /// The chains of our configuration.
     pub settings: String,
 }
 
@@ -67,7 +68,7 @@ impl<'a> Arena<'a> {
             port,
             process: None,
             directory: tempfile::tempdir()?,
-            settings: String::new(),
+            settings: format!("chains.{CHAIN}.confirmed = [{{ blocks = {CONFIRMED_DEPTH} }}]\n"),
         })
     }
 
@@ -92,7 +93,7 @@ impl<'a> Arena<'a> {
     }
 
     pub fn start(&mut self, roles: &str) -> anyhow::Result<()> {
-        let Self { args: Args { brokers, cql_node, binary, peer_classpath, .. }, prefix, port, .. } = self;
+        let Self { args: Args { brokers, cql_node, peer_classpath, .. }, prefix, port, .. } = &*self;
         let directory = self.directory.path();
         let mut command = match &self.contestant {
             Contestant::Streams { store, settings } => {
@@ -111,19 +112,15 @@ impl<'a> Arena<'a> {
                 java
             }
             ours => {
-                let mut config = format!(
-                    "listen = '127.0.0.1:{port}'\ndata_dir = {directory:?}\nchains.{CHAIN}.confirmed = [{{ blocks = {CONFIRMED_DEPTH} }}]\n"
-                );
+                let mut config = format!("listen = '127.0.0.1:{port}'\ndata_dir = {directory:?}\n");
                 if let Contestant::OnKafka = ours {
                     config += &format!("kafka = {{ brokers = '{brokers}', topic_prefix = '{prefix}' }}\n");
                     config += &format!("scylla = {{ nodes = ['{cql_node}'], keyspace = '{prefix}' }}\n");
                 }
                 config += &format!("webhooks.allow_networks = ['127.0.0.0/8']\n{}", self.settings);
                 std::fs::write(directory.join("config.toml"), config)?;
-                let mut stablepipe = Command::new(binary);
-                stablepipe.args(["serve", "--role", roles, "--config"]).arg(directory.join("config.toml"));
-                stablepipe.env("STABLEPIPE_ADMIN_TOKEN", ADMIN_TOKEN).env("STABLEPIPE_MASTER_KEY", "ab".repeat(32));
-                stablepipe.env("STABLEPIPE_LOG", "error");
+                let mut stablepipe = self.stablepipe("serve");
+                stablepipe.args(["--role", roles]);
                 stablepipe
             }
         };
@@ -161,11 +158,40 @@ impl<'a> Arena<'a> {
         text.lines().find_map(|line| line.strip_prefix(name)?.rsplit(' ').next()?.parse().ok())
     }
 
+    fn process_file(&self, name: &str) -> anyhow::Result<String> {
+        let id = self.process.as_ref().context("it was not started")?.id();
+        Ok(std::fs::read_to_string(format!("/proc/{id}/{name}"))?)
+    }
+
+    pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        // In user and in kernel mode, each in hundredths.
+        let ticks =
+            self.process_file("stat")?.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        Ok(ticks / 100.0)
+    }
+
+    pub fn disk_megabytes(&self) -> anyhow::Result<f64> {
+        let listing = String::from_utf8(Command::new("du").arg("-sk").arg(self.directory.path()).output()?.stdout)?;
+        Ok(listing.split('\t').next().unwrap_or_default().parse::<f64>()? * 1024.0 / 1e6)
+    }
+
+    /// Replaces a stopped embedded installation with its backup.
+    pub fn restore(&self, backup: &Path) -> anyhow::Result<()> {
+        std::fs::remove_dir_all(self.directory.path().join("store"))?;
+        ensure!(self.stablepipe("restore").arg(backup).stdout(Stdio::null()).status()?.success(), "the restore failed");
+        Ok(())
+    }
+
+    fn stablepipe(&self, verb: &str) -> Command {
+        let mut command = Command::new(&self.args.binary);
+        command.args([verb, "--config"]).arg(self.directory.path().join("config.toml"));
+        command.env("STABLEPIPE_ADMIN_TOKEN", ADMIN_TOKEN).env("STABLEPIPE_MASTER_KEY", "ab".repeat(32));
+        command.env("STABLEPIPE_LOG", "error");
+        command
+    }
+
     pub fn peak_megabytes(&self) -> anyhow::Result<f64> {
-        let status = std::fs::read_to_string(format!(
-            "/proc/{}/status",
-            self.process.as_ref().context("it was not started")?.id()
-        ))?;
+        let status = self.process_file("status")?;
         let kibibytes = status
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());

@@ -22,16 +22,31 @@ pub struct Outcome {
     pub peak_megabytes: f64,
 }
 
-/// A tenth of the payments are open at a time.
-pub fn run(args: &Args, contestant: Contestant, payments: usize) -> anyhow::Result<Outcome> {
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub payments: usize,
+    /// At a time.
+    pub open: usize,
+    pub orgs: usize,
+    pub shares_one_address: bool,
+}
+
+impl Shape {
+    pub fn usual(payments: usize) -> Self {
+        Self { payments, open: payments / 10, orgs: 1, shares_one_address: false }
+    }
+}
+
+pub fn run(args: &Args, contestant: Contestant, shape: Shape) -> anyhow::Result<Outcome> {
     if args.alone && matches!(contestant, Contestant::Streams { .. }) {
         return Ok(Outcome { per_second: f64::NAN, peak_megabytes: f64::NAN });
     }
     let is_embedded = matches!(contestant, Contestant::Embedded);
     let mut arena = Arena::new(args, contestant)?;
     let mut log = arena.log()?;
-    let per_block = (payments / 10).div_ceil(FINAL_DEPTH);
-    Workload::start(&*log, per_block * (FINAL_DEPTH + 2))?.pour(&*log, payments, per_block)?;
+    let (payments, per_block) = (shape.payments, shape.open.div_ceil(FINAL_DEPTH));
+    let addresses = if shape.shares_one_address { 1 } else { per_block * (FINAL_DEPTH + 2) };
+    Workload::start_among(&*log, addresses, shape.orgs)?.pour(&*log, payments, per_block)?;
     let end = |log: &dyn Log, topic| anyhow::Ok(log.offsets(&Partition::new(topic, 0), End::Stable)?.end);
 
     settle_disk()?;

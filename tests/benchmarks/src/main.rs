@@ -1,5 +1,6 @@
 //! Runs the `stablepipe` binary beside Kafka Streams, on the same input. `tests/bench` builds and starts it.
 
+mod chains;
 mod contestant;
 mod history;
 mod http;
@@ -7,8 +8,10 @@ mod latency;
 mod lifecycle;
 mod node;
 mod operations;
+mod reorg;
 mod stores;
 mod whole_path;
+mod wide;
 mod workload;
 
 use std::path::PathBuf;
@@ -16,7 +19,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use serde::Serialize;
 
-use crate::{contestant::Contestant, latency::Pace};
+use crate::{contestant::Contestant, latency::Pace, lifecycle::Shape};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -86,7 +89,7 @@ impl Args {
         } else if self.json {
             println!("{}", serde_json::json!(Row { name, unit, ours, peer, ratio }));
         } else {
-            println!("{name:<28} {ours:>12.1} {peer:>12.1} {ratio:>7.2}  {unit}");
+            println!("{name:<32} {ours:>12.1} {peer:>12.1} {ratio:>7.2}  {unit}");
         }
     }
 }
@@ -94,10 +97,12 @@ impl Args {
 fn main() -> anyhow::Result<()> {
     let args = &Args::parse();
     if !args.json {
-        println!("{:<28} {:>12} {:>12} {:>7}", "name", "ours", "peer", "ratio");
+        println!("{:<32} {:>12} {:>12} {:>7}", "name", "ours", "peer", "ratio");
     }
     let payments = args.scaled(1_000_000);
-    let lifecycle = |contestant, rows| args.wants(rows).then(|| lifecycle::run(args, contestant, payments)).transpose();
+    let lifecycle = |contestant, rows| {
+        args.wants(rows).then(|| lifecycle::run(args, contestant, Shape::usual(payments))).transpose()
+    };
     let ours = lifecycle(Contestant::OnKafka, &["lifecycle_disk", "memory"])?;
     let in_memory = lifecycle(Contestant::streams("memory", &[]), &["lifecycle", "embedded"])?;
     if let (Some(ours), Some(peer)) = (&ours, &in_memory) {
@@ -144,65 +149,5 @@ fn main() -> anyhow::Result<()> {
             }
         }
     }
-    against_itself(args, payments)
-}
-
-fn against_itself(args: &Args, payments: usize) -> anyhow::Result<()> {
-    if args.names("restart") {
-        // Enough work that a debug build is still busy when it is killed.
-        let restart = |contestant| lifecycle::with_crashes(args, contestant, payments.max(15_000));
-        args.print(
-            "restart",
-            "s on Kafka, against embedded",
-            restart(Contestant::OnKafka)?,
-            restart(Contestant::Embedded)?,
-        );
-    }
-    for (back_end, contestant) in [("embedded", Contestant::Embedded), ("cluster", Contestant::OnKafka)] {
-        let print =
-            |row: &str, part: &str, unit, ours, peer| args.print(&format!("{row}_{back_end}.{part}"), unit, ours, peer);
-        let names = |row: &str| args.names(&format!("{row}_{back_end}"));
-        if names("sizes") {
-            let small = operations::run(args, contestant.clone(), (payments / 10).max(100))?;
-            for ((call, large), (_, small)) in
-                operations::run(args, contestant.clone(), payments)?.into_iter().zip(small)
-            {
-                print("sizes", call, "ms, against a tenth of the data", large, small);
-            }
-        }
-        if names("history") {
-            let [short, long] =
-                [payments / 10, payments].map(|payments| history::run(args, contestant.clone(), payments));
-            let (short, long) = (short?, long?);
-            print("history", "memory", "MB, against a tenth of the history", long[0], short[0]);
-            print("history", "restart", "ms, against a tenth of the history", long[1], short[1]);
-        }
-        if names("whole_path") {
-            let flat_out = whole_path::run(args, contestant.clone(), payments / 10, None)?;
-            let paced = whole_path::run(args, contestant, payments / 50, Some(1000))?;
-            print("whole_path", "rate", "flat out, against 1,000 payments/s", flat_out[0], paced[0]);
-            print("whole_path", "median", "ms flat out, against 1,000 a second", flat_out[1], paced[1]);
-            print("whole_path", "99th", "ms flat out, against 1,000 a second", flat_out[2], paced[2]);
-        }
-    }
-    if args.names("isolation") {
-        let bench = http::Bench::start(args)?;
-        let (crowded, calm) = (bench.isolation(payments, 100)?, bench.isolation(1, 1)?);
-        args.print("isolation.latency", "ms, against one hanging endpoint", crowded[0], calm[0]);
-        args.print("isolation.memory", "MB, against one hanging endpoint", crowded[1], calm[1]);
-    }
-    if args.names("replay") {
-        let bench = http::Bench::start(args)?;
-        args.print(
-            "replay",
-            "against a tenth as many, dead letters/s",
-            bench.replay(payments / 10)?,
-            bench.replay(payments / 100)?,
-        );
-    }
-    if args.names("local_store") {
-        let (fjall, redb) = stores::run(payments)?;
-        args.print("local_store", "payments/s", fjall, redb);
-    }
-    Ok(())
+    wide::run(args, payments)
 }

@@ -11,6 +11,7 @@ use axum::{Json, routing::post};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
+use stablepipe_pipeline::ports::wall_clock;
 use stablepipe_schemas::{Address, EventType};
 use tokio::{net::TcpListener, sync::Semaphore};
 
@@ -18,11 +19,10 @@ use crate::{
     Args,
     contestant::{Arena, Contestant, settle_disk},
     http::{Bench, order, percentile, price},
-    node::Node,
+    node::{Node, PAYEE},
     workload::CHAIN,
 };
 
-const ADDRESS: [u8; 20] = [1; 20];
 const BLOCK_TIME: Duration = Duration::from_millis(100);
 /// A new order waits for an old one's last webhook, so no lag can grow.
 const MOST_OPEN: usize = 10_000;
@@ -49,7 +49,7 @@ struct Progress {
 
 /// Payments a second, and the median and 99th percentile in milliseconds from a block to its `payment.detected`.
 pub fn run(args: &Args, contestant: Contestant, payments: usize, per_second: Option<u32>) -> anyhow::Result<[f64; 3]> {
-    let (bench, mut arena, node) = (Bench::start(args)?, Arena::new(args, contestant)?, Node::default());
+    let (bench, mut arena, node) = (Bench::start(args)?, Arena::new(args, contestant)?, Node::new(CHAIN));
     let (shared, room) = (Arc::<Mutex<Progress>>::default(), Arc::new(Semaphore::new(MOST_OPEN)));
     let progress = || shared.lock().expect("no holder panics");
     let listener = bench.tokio.block_on(TcpListener::bind("127.0.0.1:0"))?;
@@ -63,13 +63,13 @@ pub fn run(args: &Args, contestant: Contestant, payments: usize, per_second: Opt
             freed.add_permits(1);
         }
     };
-    node.mine(ADDRESS, &[]);
+    node.mine(wall_clock(), &[], 0);
     bench.tokio.spawn(axum::serve(listener, node.clone().routes().route("/hook", post(receive))).into_future());
 
-    arena.settings = format!("chains.{CHAIN}.rpc = ['{url}']\nchains.{CHAIN}.poll_interval = '20ms'\n");
+    arena.settings += &format!("chains.{CHAIN}.rpc = ['{url}']\nchains.{CHAIN}.poll_interval = '20ms'\n");
     arena.log()?;
     let key = &bench.open_shop(&mut arena, "api,producer,engine,webhooks,projector")?;
-    let addresses = json!({ "mode": "shared", "addresses": [{ "chain": CHAIN, "address": Address::Evm(ADDRESS) }] });
+    let addresses = json!({ "mode": "shared", "addresses": [{ "chain": CHAIN, "address": Address::Evm(PAYEE) }] });
     bench.call(&arena, "/v1/addresses/import", key, &addresses)?;
     bench.call(&arena, "/v1/webhook-endpoints", key, &json!({ "url": url + "hook" }))?;
     settle_disk()?;
@@ -92,7 +92,7 @@ pub fn run(args: &Args, contestant: Contestant, payments: usize, per_second: Opt
             let paid = std::mem::take(&mut progress().unpaid);
             let amounts: Vec<_> = paid.iter().copied().map(price).collect();
             let mut progress = progress();
-            node.mine(ADDRESS, &amounts);
+            node.mine(wall_clock(), &amounts, 0);
             progress.mined_at.extend(paid.iter().map(|number| (format!("web-{number}"), Instant::now())));
         }
         Ok(())

@@ -12,7 +12,7 @@ use stablepipe_pipeline::{
 };
 use stablepipe_schemas::{
     AcceptedAsset, Action, Address, AddressMode, Amount, BlockHeader, Command, CreateOrder, Env, Event, EventType,
-    EvmLog, ImportAddresses, NewAddress, Request, Timestamp, Topic,
+    EvmLog, ImportAddresses, Name, NewAddress, Request, Timestamp, Topic,
 };
 
 pub const CHAIN: &str = "ethereum";
@@ -25,6 +25,7 @@ pub const ORG: &str = "bench";
 pub struct Workload {
     random: StdRng,
     addresses: Vec<[u8; 20]>,
+    orgs: usize,
     token: [u8; 20],
     follower: Follower,
     headers: Vec<BlockHeader>,
@@ -35,31 +36,33 @@ pub struct Workload {
 impl Workload {
     /// Imports enough addresses for `most_open` orders at a time.
     pub fn start(log: &dyn Log, most_open: usize) -> anyhow::Result<Self> {
+        Self::start_among(log, most_open, 1)
+    }
+
+    /// The orgs take turns. A lone address is a shared one.
+    pub fn start_among(log: &dyn Log, addresses: usize, orgs: usize) -> anyhow::Result<Self> {
+        let mode = if addresses == 1 { AddressMode::Shared } else { AddressMode::Single };
         let mut random = StdRng::seed_from_u64(1);
-        let addresses: Vec<_> = (0..most_open).map(|_| random.random()).collect();
-        for chunk in addresses.chunks(10_000) {
-            let new = |bytes: &[u8; 20]| NewAddress { chain: CHAIN.into(), address: Address::Evm(*bytes), label: None };
-            let import = ImportAddresses {
-                mode: AddressMode::Single,
-                addresses: chunk.iter().map(new).collect(),
-                source: None,
-                is_refill: false,
-            };
-            let request = Request {
-                request_id: "import".into(),
-                org: ORG.into(),
-                env: Env::Live,
-                action: Action::ImportAddresses(import),
-            };
-            let mut batch = Batch::new(0);
-            batch.send(Topic::EngineRequests, "", &request);
-            append_in_turn(log, &batch)?;
+        let addresses: Vec<_> = (0..addresses.next_multiple_of(orgs)).map(|_| random.random()).collect();
+        let new = |bytes: &[u8; 20]| NewAddress { chain: CHAIN.into(), address: Address::Evm(*bytes), label: None };
+        let mut batch = Batch::new(0);
+        for org in 0..orgs {
+            for chunk in addresses.iter().skip(org).step_by(orgs).map(new).collect::<Vec<_>>().chunks(10_000) {
+                let import = ImportAddresses { mode, addresses: chunk.into(), source: None, is_refill: false };
+                let action = Action::ImportAddresses(import);
+                let request = Request { request_id: "import".into(), org: org_name(org), env: Env::Live, action };
+                batch.send(Topic::EngineRequests, "", &request);
+                if batch.is_full() {
+                    append_in_turn(log, &std::mem::take(&mut batch))?;
+                }
+            }
         }
+        append_in_turn(log, &batch)?;
         let Address::Evm(token) = chains::built_in(CHAIN).expect("it is built in").tokens[0].contract else {
             unreachable!("it is an EVM chain")
         };
         let follower = Follower::starting_at(CHAIN.into(), 0);
-        Ok(Self { random, addresses, token, follower, headers: Vec::new(), started_at: wall_clock(), orders: 0 })
+        Ok(Self { random, addresses, orgs, token, follower, headers: Vec::new(), started_at: wall_clock(), orders: 0 })
     }
 
     /// The commands for the next `count` orders, and their numbers.
@@ -78,7 +81,7 @@ impl Workload {
             };
             let command = Command {
                 request_id: format!("r{number}"),
-                org: ORG.into(),
+                org: org_name(number % self.orgs),
                 env: "live".into(),
                 create: Some(create),
                 cancel: None,
@@ -114,6 +117,18 @@ impl Workload {
         let mut all = Batch::new(0);
         self.follower.extend(header, Vec::into(logs), &mut all);
         self.follower.mark_final(number.checked_sub(FINAL_DEPTH).map(|number| self.headers[number].clone()), &mut all);
+        self.raw_records(all)
+    }
+
+    /// Takes back every block but the first.
+    pub fn roll_back(&mut self) -> Batch {
+        let mut all = Batch::new(0);
+        self.headers.truncate(1);
+        self.follower.roll_back(0, &mut all);
+        self.raw_records(all)
+    }
+
+    fn raw_records(&mut self, mut all: Batch) -> Batch {
         self.follower.flush(&mut all);
         let mut raw = Batch::new(0);
         for record in all.iter().filter(|record| record.keep.is_none()) {
@@ -138,10 +153,14 @@ impl Workload {
 }
 
 /// Both contestants merge their inputs by time, in milliseconds, so no two batches may share one.
-fn append_in_turn(log: &dyn Log, batch: &Batch) -> anyhow::Result<()> {
+pub fn append_in_turn(log: &dyn Log, batch: &Batch) -> anyhow::Result<()> {
     log.append(batch)?;
     std::thread::sleep(Duration::from_millis(1));
     Ok(())
+}
+
+fn org_name(org: usize) -> Name {
+    if org == 0 { ORG.into() } else { format!("{ORG}-{org}").into() }
 }
 
 fn base_units(order: usize) -> u128 {
