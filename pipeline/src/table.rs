@@ -145,6 +145,9 @@ impl<R: Row> Table<R> {
 
     /// Also calls `introduce` for each row that is written for the first time.
     pub fn flush_with(&mut self, out: &mut Batch, flush: Flush, introduce: impl Fn(&R, &mut Batch)) {
+        if self.announced.len() > 2 * self.slots.len() {
+            self.announced.retain(|id| self.slots.contains_key(id));
+        }
         while !out.is_full()
             && let Some(id) = self.due.pop_front().or_else(|| self.announced.pop_front_if(|_| flush == Flush::All))
         {

@@ -1,6 +1,11 @@
 //! Avro in the Confluent framing: a zero byte, a four-byte schema id, the datum.
 
-use std::{collections::HashSet, hash::Hash, sync::LazyLock};
+use std::{
+    collections::HashSet,
+    hash::Hash,
+    io::{self, Write},
+    sync::LazyLock,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -138,11 +143,34 @@ impl Schema {
 
     fn write(&self, record: &impl Serialize, out: &mut Vec<u8>) {
         let mut config = serde_avro_fast::ser::SerializerConfig::new(&self.parsed);
-        serde_avro_fast::to_datum(record, out, &mut config).expect("a record fits its own schema");
+        serde_avro_fast::to_datum(record, Appender(out), &mut config).expect("a record fits its own schema");
     }
 
     fn read<R: DeserializeOwned>(&self, datum: &[u8]) -> Result<R, String> {
         serde_avro_fast::from_datum_slice(datum, &self.parsed).map_err(|error| error.to_string())
+    }
+}
+
+/// Most of what Avro writes is a single byte, for which a call to `memcpy` costs more than the rest.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Write for Appender<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match *bytes {
+            [byte] => self.0.push(byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -170,7 +170,7 @@ pub async fn get(api: State, Merchant(tenant): Merchant, Id(id): Id) -> Found<Ch
         Some(order) => deliveries(&api, order, transfer.id).await?,
         None => Vec::new(),
     };
-    let (block_hash, payload) = (transfer.block_hash.clone(), serde_json::json!(transfer));
+    let (block_hash, payload) = (transfer.block_hash.to_string(), serde_json::json!(transfer));
     let raw_chain_event =
         RawChainEvent { id: transfer.id, source: "rpc", block_hash, received_at: Text(transfer.detected_at), payload };
     reply(ChainEventDetail { event, raw_chain_event, payment_order: order.as_ref().map(OrderView::new), deliveries })

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexMap;
+use smallvec::SmallVec;
 use stablepipe_schemas::{
     Address, AddressId, AddressMode, AddressStatus, Amount, Env, ManagedAddress, Name, PoolLevel, Tenant, Timestamp,
 };
@@ -19,8 +21,8 @@ pub struct Account(u32);
 
 #[derive(Default)]
 pub struct Addresses {
-    accounts: Vec<Watched>,
-    by_address: HashMap<(Env, Address), Account>,
+    /// An account is a place in it.
+    accounts: IndexMap<(Env, Address), Watched, RandomState>,
     tenants: HashMap<Tenant, Holdings>,
 }
 
@@ -33,8 +35,7 @@ struct Holdings {
 
 struct Watched {
     tenant: Tenant,
-    address: Address,
-    listings: Vec<Listing>,
+    listings: SmallVec<[Listing; 1]>,
     /// Orders the pools after a restart.
     last_used: Timestamp,
 }
@@ -109,10 +110,12 @@ impl Watched {
 
 impl Addresses {
     pub fn insert(&mut self, row: &ManagedAddress) -> Account {
-        let account = *self.by_address.entry((row.env, row.address)).or_insert_with(|| {
-            let last_used = Timestamp::default();
-            self.accounts.push(Watched { tenant: row.tenant(), address: row.address, listings: Vec::new(), last_used });
-            Account(self.accounts.len() as u32 - 1)
+        let entry = self.accounts.entry((row.env, row.address));
+        let account = Account(entry.index() as u32);
+        entry.or_insert_with(|| Watched {
+            tenant: row.tenant(),
+            listings: SmallVec::new(),
+            last_used: Timestamp::default(),
         });
         let mut listing = Listing {
             chain: row.chain.clone(),
@@ -239,8 +242,9 @@ impl Addresses {
     }
 
     pub fn with_status(&self, status: AddressStatus) -> Vec<(Account, Name)> {
-        let listings =
-            (0..).zip(&self.accounts).flat_map(|(index, it)| it.listings.iter().map(move |it| (Account(index), it)));
+        let listings = (0..)
+            .zip(self.accounts.values())
+            .flat_map(|(index, it)| it.listings.iter().map(move |it| (Account(index), it)));
         listings
             .filter(|(_, listing)| listing.status == status)
             .map(|(account, it)| (account, it.chain.clone()))
@@ -248,7 +252,7 @@ impl Addresses {
     }
 
     pub fn find(&self, env: Env, address: &Address) -> Option<Account> {
-        self.by_address.get(&(env, *address)).copied()
+        self.accounts.get_index_of(&(env, *address)).map(|index| Account(index as u32))
     }
 
     pub fn tenant(&self, account: Account) -> &Tenant {
@@ -256,7 +260,7 @@ impl Addresses {
     }
 
     pub fn address(&self, account: Account) -> Address {
-        self.accounts[account.0 as usize].address
+        self.accounts.keys()[account.0 as usize].1
     }
 
     pub fn is_shared(&self, account: Account) -> bool {
@@ -324,7 +328,7 @@ impl Addresses {
     }
 
     pub fn row(&self, account: Account, chain: &str) -> ManagedAddress {
-        let Watched { tenant, address, .. } = &self.accounts[account.0 as usize];
+        let (tenant, address) = (self.tenant(account), &self.address(account));
         let listing = self.listing(account, chain).expect("the account is listed on this chain");
         ManagedAddress {
             id: id_of(tenant.env, chain, address, listing.number),

@@ -1,5 +1,7 @@
 //! Takes each step of a chain through matcher, confirmation and orders, in that order.
 
+use std::sync::Arc;
+
 use stablepipe_schemas::{
     BlockHeader, ChainRecord, ExceptionKind, Movement, Name, OrderId, Outcome, Refusal, Row, Tenant, Transfer,
     TransferId, TransferStatus,
@@ -91,7 +93,7 @@ impl Stages {
         only: Option<&Tenant>,
         turn: &mut Turn,
     ) -> Result<usize, Fault> {
-        let mut found = 0;
+        let (mut found, block_hash) = (0, Arc::<str>::from(&*block.hash));
         for movement in movements {
             for (id, side, outcome) in [
                 (movement.inflow_id, movement.to, Outcome::Exception),
@@ -128,7 +130,7 @@ impl Stages {
                     tx_hash: movement.tx_hash.clone(),
                     log_index: movement.log_index,
                     block_number: block.number,
-                    block_hash: block.hash.clone(),
+                    block_hash: block_hash.clone(),
                     block_time: block.time,
                     detected_at: turn.now,
                     sighting,

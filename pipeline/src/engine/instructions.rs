@@ -1,12 +1,9 @@
 //! The table of six-tuples that are open or in quarantine. Orders write it, and the matcher joins against it.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
-    ops::RangeInclusive,
-};
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use stablepipe_schemas::{
     Address, AddressMode, Amount, Instruction, Name, Order, OrderId, PaymentInstruction, Row, Tenant, Timestamp,
 };
@@ -21,8 +18,8 @@ use crate::{Batch, Fault};
 pub struct Instructions {
     pub addresses: Addresses,
     holds: Holds,
-    /// Per chain, when each quarantine ends.
-    releases: HashMap<Name, BinaryHeap<Reverse<(Timestamp, Key)>>>,
+    /// Per chain, when each quarantine ends. Those of one block's payments end together.
+    releases: HashMap<Name, BTreeMap<Timestamp, SmallVec<[Key; 1]>>>,
 }
 
 #[derive(Default)]
@@ -149,18 +146,21 @@ impl Instructions {
             let Some(hold) = hold else { continue };
             hold.is_open = false;
             self.addresses.change(account, &place.chain, |listing| listing.open_instructions -= 1);
-            self.releases.entry(place.chain.clone()).or_default().push(Reverse((until, key)));
+            self.release_at(&place.chain, until, key);
             turn.out.put(&row(order, place, Some(until)));
         }
+    }
+
+    fn release_at(&mut self, chain: &Name, until: Timestamp, key: Key) {
+        self.releases.entry(chain.clone()).or_default().entry(until).or_default().push(key);
     }
 
     /// Ends quarantines by the chain's own time, so that a late payer is recognised however far behind we read.
     pub fn release(&mut self, chain: &Name, chain_time: Timestamp, turn: &mut Turn) {
         let Some(releases) = self.releases.get_mut(chain) else { return };
-        while let Some(&Reverse((until, key))) = releases.peek()
-            && until < chain_time
-        {
-            releases.pop();
+        let mut ended: Vec<_> = releases.extract_if(..chain_time, |_, _| true).flat_map(|(_, keys)| keys).collect();
+        ended.sort_unstable();
+        for key in ended {
             self.holds.by_key.remove(&key);
             self.addresses.note_change(key.account);
             let Tenant { org, env } = self.addresses.tenant(key.account).clone();
@@ -181,7 +181,7 @@ impl Instructions {
         let key = self.holds.key(account, row.amount, &row.chain, row.contract);
         match row.quarantined_until {
             None => self.addresses.change(account, &row.chain, |listing| listing.open_instructions += 1),
-            Some(until) => self.releases.entry(row.chain.clone()).or_default().push(Reverse((until, key))),
+            Some(until) => self.release_at(&row.chain, until, key),
         }
         let is_open = row.quarantined_until.is_none();
         self.holds.by_key.insert(key, Hold { order: row.payment_order_id, valid_from: row.valid_from, is_open })

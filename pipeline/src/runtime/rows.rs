@@ -21,6 +21,8 @@ pub struct Rows {
     recent: Changes,
     /// Changes that a thread is writing, so that the stage need not wait for the disk.
     saving: Option<(Arc<Changes>, SavingThread)>,
+    /// Empty, and kept for its memory: fresh pages cost more than filling them does.
+    spare: Changes,
 }
 
 type SavingThread = JoinHandle<Result<(), Fault>>;
@@ -59,7 +61,7 @@ impl Rows {
             Saved { closed: disk.checkpoint(&closed, Reads::ByKey)?, open: disk.checkpoint(&open, Reads::ByScan)? };
         let topics =
             topics.map(|topic| (topic.clone(), u128::from_be_bytes(digest(topic.stem(), &[])) as u32)).collect();
-        Ok((Self { saved, topics, recent: Changes::default(), saving: None }, manifest))
+        Ok((Self { saved, topics, recent: Changes::default(), saving: None, spare: Changes::default() }, manifest))
     }
 
     pub fn note(&mut self, topic: &Topic, key: &[u8], keep: Keep, value: &[u8]) {
@@ -81,11 +83,7 @@ impl Rows {
     /// Starts to write the recent changes, and then `manifest`.
     pub fn save(&mut self, manifest: Vec<u8>) -> Result<(), Fault> {
         self.finish_saving()?;
-        // The next will likely be as large, and growing costs a copy.
-        let Changes { by_key, values } = &self.recent;
-        let by_key = HashMap::with_capacity_and_hasher(by_key.len(), Default::default());
-        let next = Changes { by_key, values: Vec::with_capacity(values.len() + values.len() / 4) };
-        let changes = Arc::new(std::mem::replace(&mut self.recent, next));
+        let changes = Arc::new(std::mem::replace(&mut self.recent, std::mem::take(&mut self.spare)));
         let (saved, shared) = (self.saved.clone(), changes.clone());
         let thread =
             std::thread::Builder::new().name("checkpoint".into()).spawn(move || shared.write(&saved, &manifest));
@@ -93,14 +91,17 @@ impl Rows {
         Ok(())
     }
 
-    /// Frees the saved changes as soon as the disk has them.
+    /// Forgets the saved changes as soon as the disk has them.
     pub fn tidy(&mut self) -> Result<(), Fault> {
         if self.saving.as_ref().is_some_and(|(_, thread)| thread.is_finished()) { self.finish_saving() } else { Ok(()) }
     }
 
     fn finish_saving(&mut self) -> Result<(), Fault> {
-        let Some((_, thread)) = self.saving.take() else { return Ok(()) };
-        thread.join().map_err(|_| Fault::Halt("writing a checkpoint broke; the log has the details".into()))?
+        let Some((changes, thread)) = self.saving.take() else { return Ok(()) };
+        thread.join().map_err(|_| Fault::Halt("writing a checkpoint broke; the log has the details".into()))??;
+        self.spare = Arc::into_inner(changes).expect("the thread has ended");
+        self.spare.clear();
+        Ok(())
     }
 
     /// Visits the open rows that were saved, topic by topic.
@@ -134,6 +135,15 @@ impl Drop for Rows {
 }
 
 impl Changes {
+    /// Keeps room for about as much as it had.
+    fn clear(&mut self) {
+        let (rows, bytes) = (self.by_key.len(), self.values.len());
+        self.by_key.clear();
+        self.by_key.shrink_to(rows);
+        self.values.clear();
+        self.values.shrink_to(2 * bytes);
+    }
+
     fn get(&self, key: &RowKey) -> Option<(Keep, &[u8])> {
         self.by_key.get(key).map(|(keep, place)| (*keep, self.value(place)))
     }

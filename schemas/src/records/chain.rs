@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteArray;
+use smallvec::SmallVec;
 
 use crate::{Address, Fingerprint, Name, Timestamp, Transfer};
 
@@ -29,7 +30,7 @@ pub struct BlockHeader {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct EvmLog {
     pub address: ByteArray<20>,
-    pub topics: Vec<ByteArray<32>>,
+    pub topics: SmallVec<[ByteArray<32>; 3]>,
     #[serde(with = "serde_bytes")]
     pub data: Vec<u8>,
     pub transaction_hash: ByteArray<32>,

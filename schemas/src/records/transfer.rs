@@ -1,5 +1,7 @@
 //! Transfers to and from managed addresses, and the exceptions that some of them open.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -25,7 +27,7 @@ pub struct Transfer {
     pub tx_hash: String,
     pub log_index: i64,
     pub block_number: i64,
-    pub block_hash: String,
+    pub block_hash: Arc<str>,
     pub block_time: Timestamp,
     pub detected_at: Timestamp,
     pub sighting: i64,

@@ -99,7 +99,7 @@ impl Workload {
             let to = if index % TRANSFERS_PER_PAYMENT == 0 { self.address(number) } else { self.random.random() };
             EvmLog {
                 address: self.token.into(),
-                topics: vec![TRANSFER_TOPIC.into(), word(&self.random.random::<[u8; 20]>()).into(), word(&to).into()],
+                topics: [TRANSFER_TOPIC, word(&self.random.random::<[u8; 20]>()), word(&to)].map(Into::into).into(),
                 data: word(&base_units(number).to_be_bytes()).into(),
                 transaction_hash: self.random.random::<[u8; 32]>().into(),
                 log_index: index as i64,

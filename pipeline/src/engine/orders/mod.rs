@@ -10,6 +10,7 @@ mod validate;
 use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use stablepipe_schemas::{
     Event, EventId, EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer,
     TransferId,
@@ -30,7 +31,7 @@ pub struct Orders {
     settings: Arc<Settings>,
     request_keys: Table<RequestKey>,
     /// The transfers that pay each order and are neither final nor reverted.
-    live: HashMap<OrderId, Vec<TransferId>>,
+    live: HashMap<OrderId, SmallVec<[TransferId; 1]>>,
     deadlines: Deadlines,
 }
 

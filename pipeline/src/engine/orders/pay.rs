@@ -74,9 +74,9 @@ impl Orders {
         let mut losers = self.live.remove(&id).unwrap_or_default();
         if best.outcome == Outcome::Payment {
             losers.retain(|other| *other != best.id);
-            losers.append(&mut order.accepted);
+            losers.extend(order.accepted.drain(..));
         }
-        losers
+        losers.into_vec()
     }
 
     pub(super) fn index_live(&mut self, transfers: &Table<Transfer>) {

@@ -38,7 +38,7 @@ impl Halts<'_> {
             if let Entry::Vacant(entry) = hashes.entry(transfer.block_number) {
                 entry.insert(header(node, BlockRef::Number(transfer.block_number)).await?.hash);
             }
-            affected.extend((hashes[&transfer.block_number] != transfer.block_hash).then_some(transfer));
+            affected.extend((hashes[&transfer.block_number] != *transfer.block_hash).then_some(transfer));
         }
         affected.sort_by_key(|transfer| (transfer.payment_order_id.is_none(), transfer.block_number));
         let affected_count = affected.len() as i64;

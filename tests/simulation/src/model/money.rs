@@ -42,7 +42,7 @@ pub fn check(world: &World, diary: &Diary, outputs: &Outputs) -> anyhow::Result<
             let key = (
                 it.tenant(),
                 it.chain.clone(),
-                it.block_hash.clone(),
+                it.block_hash.to_string(),
                 transaction_of(it),
                 it.contract,
                 it.address,

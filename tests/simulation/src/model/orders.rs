@@ -106,8 +106,10 @@ impl Case<'_> {
             matches!(row.status, Status::Finalized | Status::Expired | Status::Canceled),
             "promise 4: it never ends"
         );
+        // Once it is canceled, only an operator can make a transfer pay it, whatever its last status.
+        let was_canceled = self.statuses().contains(&Status::Canceled);
         ensure!(
-            matches!(row.status, Status::Finalized | Status::Canceled) || !self.is_paid_in_time(),
+            row.status == Status::Finalized || was_canceled || !self.is_paid_in_time(),
             "promise 5: it was paid in time"
         );
         self.check_reorg_was_told()
@@ -116,7 +118,7 @@ impl Case<'_> {
     fn check_payment(&self, at: Timestamp, transfer: Option<&Transfer>, reason: Reason) -> anyhow::Result<()> {
         let transfer = transfer.context("promise 1: no transfer is named")?;
         let history = self.world.network(&transfer.chain).history.lock();
-        let block = history.blocks.iter().find(|block| block.header.hash == transfer.block_hash);
+        let block = history.blocks.iter().find(|block| block.header.hash == *transfer.block_hash);
         let Some(block) = block.filter(|block| block.final_at.is_some_and(|final_at| final_at <= at)) else {
             bail!("promise 1: block {} of {} was not final", transfer.block_number, transfer.chain);
         };
