@@ -7,6 +7,7 @@ pub mod local;
 mod master_key;
 pub mod scylla;
 pub mod webhook;
+mod writer;
 
 use std::time::{Duration, SystemTime};
 

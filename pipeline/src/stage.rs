@@ -23,7 +23,7 @@ pub trait Stage {
         Ok(())
     }
 
-    /// Takes each of its events since the last full flush, and perhaps some earlier ones.
+    /// Takes each of its events that a row may lack, and perhaps some earlier ones.
     fn recover(&mut self, _event: &[u8], _archive: &dyn Archive) -> Result<(), Fault> {
         Ok(())
     }
@@ -41,6 +41,9 @@ pub trait Stage {
 
     /// Writes each changed row, once. If it leaves `out` full there may be more: empty it and call again.
     fn flush(&mut self, out: &mut Batch, flush: Flush);
+
+    /// Makes due the rows that have been left to events since before the last call.
+    fn age_rows(&mut self) {}
 
     /// After a full flush: gives the checkpoint the open rows that were flushed as [`crate::Keep::Passing`].
     fn save(&mut self, _out: &mut Batch, _drain: Drain) -> Result<(), Fault> {

@@ -15,6 +15,8 @@ pub struct Table<R: Row> {
     due: VecDeque<R::Id>,
     /// Rows that can wait for a full flush. Some may be gone by then.
     announced: VecDeque<R::Id>,
+    /// Such rows from before the last call of `age`.
+    aged: VecDeque<R::Id>,
 }
 
 struct Slot<R> {
@@ -41,7 +43,7 @@ impl<R> Slot<R> {
 
 impl<R: Row> Default for Table<R> {
     fn default() -> Self {
-        Self { slots: HashMap::default(), due: VecDeque::new(), announced: VecDeque::new() }
+        Self { slots: HashMap::default(), due: VecDeque::new(), announced: VecDeque::new(), aged: VecDeque::new() }
     }
 }
 
@@ -138,6 +140,16 @@ impl<R: Row> Table<R> {
         id
     }
 
+    /// Makes due the rows that have waited since before the last call.
+    pub fn age(&mut self) {
+        for id in std::mem::replace(&mut self.aged, std::mem::take(&mut self.announced)) {
+            if let Some(slot) = self.slots.get_mut(&id) {
+                slot.is_announced = false;
+                self.due.extend((!std::mem::replace(&mut slot.is_due, true)).then_some(id));
+            }
+        }
+    }
+
     /// Stops early when `out` is full.
     pub fn flush(&mut self, out: &mut Batch, flush: Flush) {
         self.flush_with(out, flush, |_, _| {});
@@ -145,7 +157,9 @@ impl<R: Row> Table<R> {
 
     /// Also calls `introduce` for each row that is written for the first time.
     pub fn flush_with(&mut self, out: &mut Batch, flush: Flush, introduce: impl Fn(&R, &mut Batch)) {
-        if self.announced.len() > 2 * self.slots.len() {
+        if flush == Flush::All {
+            self.announced.append(&mut self.aged);
+        } else if self.announced.len() > 2 * self.slots.len() {
             self.announced.retain(|id| self.slots.contains_key(id));
         }
         while !out.is_full()

@@ -32,8 +32,8 @@ const CONSUMER: Settings = &[
     ("fetch.error.backoff.ms", "50"),
     // The default sleeps a full second whenever the prefetch queue is full.
     ("fetch.queue.backoff.ms", "2"),
-    ("queued.max.messages.kbytes", "8192"),
-    ("max.partition.fetch.bytes", "2097152"),
+    ("queued.max.messages.kbytes", "2048"),
+    ("max.partition.fetch.bytes", "1048576"),
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "cooperative-sticky"),
     // The least that a broker allows by default. A takeover after a crash waits this long.

@@ -33,6 +33,7 @@ use self::{
     reader::KafkaReader,
     writer::KafkaWriter,
 };
+use crate::writer::WriterThread;
 
 /// The deadline of each call to a broker.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -145,7 +146,10 @@ impl Log for KafkaLog {
     }
 
     fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(KafkaWriter::new(&self.clients, group, slot)?))
+        let mut writer = KafkaWriter::new(&self.clients, group, slot)?;
+        Ok(Box::new(WriterThread::start(move |piece| {
+            writer.write(piece).map_err(Fault::retry("committing to Kafka"))
+        })?))
     }
 
     fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {

@@ -1,7 +1,4 @@
-use std::{
-    sync::mpsc::{Receiver, SyncSender, channel, sync_channel},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use rdkafka::{
@@ -10,40 +7,22 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
     types::RDKafkaRespErr,
 };
-use stablepipe_pipeline::{
-    Batch, Fault,
-    ports::{Partition, Writer},
-};
+use stablepipe_pipeline::{Batch, Fault};
 
 use super::{
     CALL_TIMEOUT,
     clients::{Clients, Observer},
 };
-
-const QUEUED_PIECES: usize = 16;
-/// A little longer than the broker keeps a transaction open.
-const COMMIT_DEADLINE: Duration = Duration::from_secs(12);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
+use crate::writer::Piece;
 
 /// No call is retried and nothing is aborted here. Without KIP-890, a commit whose outcome is unknown could close
 /// the next transaction, so any error ends the producer, and its successor's `init_transactions` settles the rest.
-///
-/// A thread owns the producer. So the stage goes on while records are handed over, and can give up on a call that
-/// librdkafka never ends, as happens to `send_offsets_to_transaction` when the group's coordinator dies.
 pub struct KafkaWriter {
-    pieces: Option<SyncSender<Piece>>,
-    /// One for each commit, and none after an error.
-    outcomes: Receiver<KafkaResult<()>>,
-}
-
-/// With offsets, it is the last of its transaction.
-type Piece = (Batch, Option<Vec<(Partition, i64)>>);
-
-struct Outlet {
     producer: BaseProducer<Observer>,
     clients: Clients,
     /// Names the group but no generation: a rebalance elsewhere in the group must not abort our transaction.
     group: ConsumerGroupMetadata,
+    is_in_transaction: bool,
 }
 
 impl KafkaWriter {
@@ -61,59 +40,23 @@ impl KafkaWriter {
             .map_err(Fault::retry("taking over from the previous writer"))?;
         let group = clients.consumer(&[("group.id", &clients.name(&group))])?.group_metadata();
         let group = group.expect("a consumer with a group id has its metadata");
-        let outlet = Outlet { producer, clients: clients.clone(), group };
-        let ((pieces, queue), (report, outcomes)) = (sync_channel(QUEUED_PIECES), channel());
-        let work = move || {
-            while let Some(outcome) = outlet.transact(&queue).transpose() {
-                let has_failed = outcome.is_err();
-                if report.send(outcome).is_err() || has_failed {
-                    break;
-                }
-            }
-            drop((queue, outlet));
-        };
-        std::thread::Builder::new().name("writer".into()).spawn(work).map_err(Fault::retry("starting a writer"))?;
-        Ok(Self { pieces: Some(pieces), outcomes })
+        Ok(Self { producer, clients: clients.clone(), group, is_in_transaction: false })
     }
 
-    /// If the thread has failed, the commit will say why.
-    fn hand_over(&self, piece: Piece) {
-        if let Some(pieces) = &self.pieces {
-            pieces.send(piece).ok();
+    pub fn write(&mut self, (batch, offsets): &Piece) -> KafkaResult<()> {
+        if !std::mem::replace(&mut self.is_in_transaction, offsets.is_none()) {
+            self.producer.begin_transaction()?;
         }
-    }
-}
-
-impl Drop for KafkaWriter {
-    /// A process must not exit while a client is closing.
-    fn drop(&mut self) {
-        self.pieces = None;
-        while self.outcomes.recv_timeout(CLOSE_DEADLINE).is_ok() {}
-    }
-}
-
-impl Outlet {
-    /// `None` if the writer has gone.
-    fn transact(&self, pieces: &Receiver<Piece>) -> KafkaResult<Option<()>> {
-        for (index, (batch, offsets)) in pieces.iter().enumerate() {
-            if index == 0 {
-                self.producer.begin_transaction()?;
-            }
-            // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
-            if let Some(offsets) = offsets.as_ref().filter(|offsets| !offsets.is_empty()) {
-                self.producer.send_offsets_to_transaction(
-                    &self.clients.offset_list(offsets),
-                    &self.group,
-                    CALL_TIMEOUT,
-                )?;
-            }
-            self.produce(&batch)?;
-            if offsets.is_some() {
-                self.flush()?;
-                return self.producer.commit_transaction(CALL_TIMEOUT).map(Some);
-            }
+        // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
+        if let Some(offsets) = offsets.as_ref().filter(|offsets| !offsets.is_empty()) {
+            self.producer.send_offsets_to_transaction(&self.clients.offset_list(offsets), &self.group, CALL_TIMEOUT)?;
         }
-        Ok(None)
+        self.produce(batch)?;
+        if offsets.is_some() {
+            self.flush()?;
+            self.producer.commit_transaction(CALL_TIMEOUT)?;
+        }
+        Ok(())
     }
 
     fn produce(&self, batch: &Batch) -> KafkaResult<()> {
@@ -151,18 +94,5 @@ impl Outlet {
                 code => return Err(KafkaError::Flush(code.into())),
             }
         }
-    }
-}
-
-impl Writer for KafkaWriter {
-    fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
-        self.hand_over((batch.clone(), None));
-        Ok(())
-    }
-
-    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
-        self.hand_over((last.clone(), Some(offsets.into())));
-        let outcome = self.outcomes.recv_timeout(COMMIT_DEADLINE).map_err(Fault::retry("committing to Kafka"))?;
-        outcome.map_err(Fault::retry("committing to Kafka"))
     }
 }

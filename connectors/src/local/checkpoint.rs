@@ -26,7 +26,8 @@ impl Disk for LocalDisk {
 fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
     // Keys are random, so every merge rewrites a whole level. Merge many files at a time, and leave values in place.
     let merging = |files| {
-        KeyspaceCreateOptions::default().compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(files)))
+        let strategy = Leveled::default().with_l0_threshold(files).with_table_target_size(16 << 20);
+        KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
     };
     let options = match reads {
         Reads::ByKey => merging(8)

@@ -30,7 +30,7 @@ enum Durable {
 
 impl LocalDisk {
     pub fn open(directory: &Path) -> Result<Self, Fault> {
-        let builder = Database::builder(directory).cache_size(32 << 20).journal_compression(CompressionType::None);
+        let builder = Database::builder(directory).cache_size(16 << 20).journal_compression(CompressionType::None);
         // fjall's first worker spins while a merge waits and every other worker is busy, so have some to spare.
         let builder = builder.worker_threads(4);
         // A restart replays the journal, so keep it short.

@@ -16,6 +16,7 @@ use stablepipe_schemas::Topic;
 crate::on_back_ends!([embedded, kafka] [
     records_come_back_in_order_from_any_offset,
     a_commit_shows_records_and_offsets_together,
+    a_transaction_sent_behind_a_commit_shares_its_fate,
     a_new_writer_fences_the_old_and_discards_its_work,
     an_unread_input_holds_up_no_other,
     a_reader_past_the_end_halts,
@@ -129,6 +130,20 @@ fn a_new_writer_fences_the_old_and_discards_its_work(open: Open) {
     neighbour.commit(&batch(&[(A, "neighbour")]), &[]).unwrap();
     assert_eq!(values(&*log, A, 0), ["kept", "new", "neighbour"]);
     assert_eq!(log.committed("group", &B).unwrap(), Some(1));
+}
+
+fn a_transaction_sent_behind_a_commit_shares_its_fate(open: Open) {
+    let log = open();
+    let mut old = log.writer("group", "slot").unwrap();
+    old.begin_commit(&batch(&[(A, "1")]), &[(B, 1)]).unwrap();
+    // More pieces than the writer queues.
+    (0..100).for_each(|_| old.send(&batch(&[(B, "behind")])).unwrap());
+    old.commit(&batch(&[(A, "2")]), &[(B, 2)]).unwrap();
+    log.writer("group", "slot").unwrap();
+    let lost = old.begin_commit(&batch(&[(A, "3")]), &[(B, 3)]).and_then(|()| old.send(&batch(&[(B, "lost")])));
+    assert!(lost.and_then(|()| old.commit(&batch(&[(A, "4")]), &[(B, 4)])).is_err());
+    assert_eq!((values(&*log, A, 0), values(&*log, B, 0)), (vec!["1".into(), "2".into()], vec!["behind".into(); 100]));
+    assert_eq!(log.committed("group", &B).unwrap(), Some(2));
 }
 
 fn an_unread_input_holds_up_no_other(open: Open) {

@@ -236,6 +236,11 @@ impl Stage for Engine {
         self.counters.flush(out, flush);
     }
 
+    fn age_rows(&mut self) {
+        self.stages.orders.table.age();
+        self.stages.confirmation.transfers.age();
+    }
+
     fn save(&mut self, out: &mut Batch, drain: Drain) -> Result<(), Fault> {
         self.stages.orders.table.save(out, drain)?;
         self.stages.confirmation.transfers.save(out, drain)?;

@@ -105,8 +105,17 @@ pub trait Writer: Send {
     /// Adds records to the open transaction.
     fn send(&mut self, batch: &Batch) -> Result<(), Fault>;
 
-    /// Adds the `last` records, and makes all of them and the group's next offsets visible together.
-    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault>;
+    /// Adds the `last` records, and starts to make all of them and the group's next offsets visible together.
+    /// The next transaction may be sent meanwhile, but not committed. It is lost if this one fails.
+    fn begin_commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault>;
+
+    /// Whether the commit that was begun has succeeded. If it `waits`, the answer is never `false`.
+    fn has_committed(&mut self, waits: bool) -> Result<bool, Fault>;
+
+    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+        self.begin_commit(last, offsets)?;
+        self.has_committed(true).map(drop)
+    }
 }
 
 /// Says who should work. Only a [`Writer`]'s fence says who may.

@@ -20,8 +20,8 @@ use crate::{
 
 /// A transaction ends when input runs dry. Under a backlog, it ends after this long.
 const LONGEST_TRANSACTION: Duration = Duration::from_millis(400);
-/// Under a backlog, rows that events also tell may trail by this long. Most close meanwhile, and are written once.
-const LONGEST_ROW_DELAY: Duration = Duration::from_secs(20);
+/// Under a backlog, rows that events also tell may trail by twice this. Most close meanwhile, and are written once.
+const AGING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Runs a stage for each partition of its first input that `group` gives to this process.
 pub fn start_stage<S: Stage>(
@@ -53,9 +53,22 @@ struct Driver<'a, S> {
     next: Vec<(Partition, i64)>,
     /// Per input, whether the stage holds records that it has not applied.
     is_held: Vec<bool>,
-    rows_trail_since: Option<Instant>,
+    trail: Option<Trail>,
     uncounted_inputs: u64,
     last_input_at: Option<Timestamp>,
+}
+
+/// While rows trail their events.
+struct Trail {
+    aged_at: Instant,
+    /// No event of a row that has not aged lies before this offset.
+    younger_from: i64,
+}
+
+impl Trail {
+    fn is_due(&self) -> bool {
+        self.aged_at.elapsed() > AGING_INTERVAL
+    }
 }
 
 impl<'a, S: Stage> Driver<'a, S> {
@@ -89,7 +102,7 @@ impl<'a, S: Stage> Driver<'a, S> {
             inputs: Inputs::new(ports.log.clone(), &next)?,
             out: Batch::new(shard),
             is_held: vec![false; next.len()],
-            rows_trail_since: trailing.map(|_| Instant::now()),
+            trail: trailing.map(|(_, first)| Trail { aged_at: Instant::now(), younger_from: first }),
             uncounted_inputs: 0,
             last_input_at: None,
             stage,
@@ -109,13 +122,14 @@ impl<'a, S: Stage> Driver<'a, S> {
             let has_moved = self.apply_some()?;
             meters.read_gauges(|| self.stage.gauges());
             let is_checkpoint = self.session.is_checkpoint_due();
-            let is_overdue = self.rows_trail_since.is_some_and(|since| since.elapsed() > LONGEST_ROW_DELAY);
+            let is_overdue = !has_moved && self.trail.as_ref().is_some_and(Trail::is_due);
             let flush = if is_checkpoint || is_overdue || self.inputs.is_dry()? { Flush::All } else { Flush::Due };
-            if has_moved || (flush == Flush::All && self.rows_trail_since.is_some()) {
+            if has_moved || (flush == Flush::All && self.trail.is_some()) {
                 let started = Instant::now();
                 self.commit(flush, is_checkpoint)?;
                 meters.committed(std::mem::take(&mut self.uncounted_inputs), self.last_input_at.take(), started);
             } else {
+                self.session.settle(true)?;
                 meters.idle();
                 self.inputs.idle(TICK).await?;
             }
@@ -161,12 +175,14 @@ impl<'a, S: Stage> Driver<'a, S> {
         match (&self.events, flush) {
             (Some(events), Flush::All) => {
                 offsets.remove(&events.topic.to_string());
-                self.rows_trail_since = None;
+                self.trail = None;
             }
-            (Some(events), Flush::Due) if self.rows_trail_since.is_none() => {
+            (Some(events), Flush::Due) if self.trail.as_ref().is_none_or(Trail::is_due) => {
                 // The stable end lies before the events of the open transaction.
-                offsets.insert(events.topic.to_string(), self.log.offsets(events, End::Stable)?.end);
-                self.rows_trail_since = Some(Instant::now());
+                let younger_from = self.log.offsets(events, End::Stable)?.end;
+                let older = self.trail.replace(Trail { aged_at: Instant::now(), younger_from });
+                offsets.insert(events.topic.to_string(), older.map_or(younger_from, |older| older.younger_from));
+                self.stage.age_rows();
             }
             _ => {}
         }
@@ -183,10 +199,11 @@ impl<'a, S: Stage> Driver<'a, S> {
             Some(&self.positions),
         );
         // The group's offset is only for the operator's lag graphs.
-        self.session.commit(
-            &mut self.out,
-            &self.next[..1],
-            is_checkpoint.then_some(|out: &mut Batch, drain: Drain| self.stage.save(out, drain)),
-        )
+        let (out, offsets) = (&mut self.out, &self.next[..1]);
+        let save = is_checkpoint.then_some(|out: &mut Batch, drain: Drain| self.stage.save(out, drain));
+        match flush {
+            Flush::All => self.session.commit(out, offsets, save),
+            Flush::Due => self.session.begin_commit(out, offsets),
+        }
     }
 }

@@ -19,13 +19,13 @@ pub struct Rows {
     /// Each changelog, and the number that stands for it in keys.
     topics: Vec<(Topic, u32)>,
     recent: Changes,
-    /// Changes that a thread is writing, so that the stage need not wait for the disk.
-    saving: Option<(Arc<Changes>, SavingThread)>,
+    /// Changes that wait for their commit, or that `saving` is writing.
+    sealed: Option<Arc<Changes>>,
+    /// A thread, so that the stage need not wait for the disk.
+    saving: Option<JoinHandle<Result<(), Fault>>>,
     /// Empty, and kept for its memory: fresh pages cost more than filling them does.
     spare: Changes,
 }
-
-type SavingThread = JoinHandle<Result<(), Fault>>;
 
 /// A topic's number and a digest of the row's key: short, and quick to sort.
 type RowKey = (u32, [u64; 2]);
@@ -44,7 +44,7 @@ struct Saved {
 }
 
 impl Rows {
-    /// Starts empty, unless `accept` makes something of the manifest that the last `save` was given.
+    /// Starts empty, unless `accept` makes something of the manifest that the last `save_sealed` was given.
     pub fn open<M>(
         disk: &dyn Disk,
         name: &str,
@@ -61,7 +61,10 @@ impl Rows {
             Saved { closed: disk.checkpoint(&closed, Reads::ByKey)?, open: disk.checkpoint(&open, Reads::ByScan)? };
         let topics =
             topics.map(|topic| (topic.clone(), u128::from_be_bytes(digest(topic.stem(), &[])) as u32)).collect();
-        Ok((Self { saved, topics, recent: Changes::default(), saving: None, spare: Changes::default() }, manifest))
+        Ok((
+            Self { saved, topics, recent: Changes::default(), sealed: None, saving: None, spare: Changes::default() },
+            manifest,
+        ))
     }
 
     pub fn note(&mut self, topic: &Topic, key: &[u8], keep: Keep, value: &[u8]) {
@@ -80,26 +83,34 @@ impl Rows {
         self.recent.values.len() + 64 * self.recent.by_key.len()
     }
 
-    /// Starts to write the recent changes, and then `manifest`.
-    pub fn save(&mut self, manifest: Vec<u8>) -> Result<(), Fault> {
+    /// Sets the recent changes aside for `save_sealed`.
+    pub fn seal(&mut self) -> Result<(), Fault> {
         self.finish_saving()?;
-        let changes = Arc::new(std::mem::replace(&mut self.recent, std::mem::take(&mut self.spare)));
-        let (saved, shared) = (self.saved.clone(), changes.clone());
-        let thread =
-            std::thread::Builder::new().name("checkpoint".into()).spawn(move || shared.write(&saved, &manifest));
-        self.saving = Some((changes, thread.map_err(Fault::retry("starting a checkpoint"))?));
+        let changes = std::mem::replace(&mut self.recent, std::mem::take(&mut self.spare));
+        assert!(self.sealed.replace(Arc::new(changes)).is_none(), "what was sealed before is saved first");
+        Ok(())
+    }
+
+    /// Starts to write the changes that were set aside, if there are any, and then the manifest.
+    pub fn save_sealed(&mut self, manifest: impl FnOnce() -> Vec<u8>) -> Result<(), Fault> {
+        if let (Some(changes), None) = (self.sealed.clone(), &self.saving) {
+            let (saved, manifest) = (self.saved.clone(), manifest());
+            let thread = std::thread::Builder::new().name("checkpoint".into());
+            let thread = thread.spawn(move || changes.write(&saved, &manifest));
+            self.saving = Some(thread.map_err(Fault::retry("starting a checkpoint"))?);
+        }
         Ok(())
     }
 
     /// Forgets the saved changes as soon as the disk has them.
     pub fn tidy(&mut self) -> Result<(), Fault> {
-        if self.saving.as_ref().is_some_and(|(_, thread)| thread.is_finished()) { self.finish_saving() } else { Ok(()) }
+        if self.saving.as_ref().is_some_and(JoinHandle::is_finished) { self.finish_saving() } else { Ok(()) }
     }
 
     fn finish_saving(&mut self) -> Result<(), Fault> {
-        let Some((changes, thread)) = self.saving.take() else { return Ok(()) };
+        let Some(thread) = self.saving.take() else { return Ok(()) };
         thread.join().map_err(|_| Fault::Halt("writing a checkpoint broke; the log has the details".into()))??;
-        self.spare = Arc::into_inner(changes).expect("the thread has ended");
+        self.spare = self.sealed.take().and_then(Arc::into_inner).expect("the thread has ended");
         self.spare.clear();
         Ok(())
     }
@@ -120,7 +131,7 @@ impl Rows {
 impl Archive for Rows {
     fn closed_row(&self, topic: &Topic, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         let key = self.row_key(topic, key);
-        match self.recent.get(&key).or_else(|| self.saving.as_ref()?.0.get(&key)) {
+        match self.recent.get(&key).or_else(|| self.sealed.as_ref()?.get(&key)) {
             Some((keep, value)) => Ok(keep.is_closed().then(|| value.to_vec())),
             None => self.saved.closed.get(&disk_key(&key)),
         }
@@ -141,7 +152,7 @@ impl Changes {
         self.by_key.clear();
         self.by_key.shrink_to(rows);
         self.values.clear();
-        self.values.shrink_to(2 * bytes);
+        self.values.shrink_to(bytes + bytes / 8);
     }
 
     fn get(&self, key: &RowKey) -> Option<(Keep, &[u8])> {

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Rows go to disk in pieces of this size.
-const SPILL_BYTES: usize = 16 << 20;
+const SPILL_BYTES: usize = 8 << 20;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -119,6 +119,22 @@ impl Session {
     pub fn send(&mut self, batch: &mut Batch) -> Result<(), Fault> {
         self.writer.send(batch)?;
         self.absorb(batch);
+        self.settle(false)
+    }
+
+    /// Returns before the outcome is known, so that the stage can start on the next transaction.
+    pub fn begin_commit(&mut self, batch: &mut Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+        self.settle(true)?;
+        self.writer.begin_commit(batch, offsets)?;
+        self.absorb(batch);
+        if self.is_heavy() { self.rows.seal() } else { Ok(()) }
+    }
+
+    /// Lets rows go to disk once their commit has succeeded.
+    pub fn settle(&mut self, waits: bool) -> Result<(), Fault> {
+        if self.writer.has_committed(waits)? {
+            self.save_sealed()?;
+        }
         self.rows.tidy()
     }
 
@@ -134,6 +150,7 @@ impl Session {
         offsets: &[(Partition, i64)],
         save: Option<impl FnOnce(&mut Batch, Drain) -> Result<(), Fault>>,
     ) -> Result<(), Fault> {
+        self.settle(true)?;
         // Asked before the commit: its success proves that no successor had written below these ends.
         let ends = save.is_some().then(|| self.ends(End::Stable)).transpose()?;
         self.writer.commit(batch, offsets)?;
@@ -184,8 +201,13 @@ impl Session {
         self.spill()
     }
 
-    /// Rows that are newer than the manifest do no harm, as the replay writes them again.
     fn spill(&mut self) -> Result<(), Fault> {
-        self.rows.save(serde_json::to_vec(&self.manifest).expect("a manifest has only string keys"))
+        self.rows.seal()?;
+        self.save_sealed()
+    }
+
+    /// Rows that are newer than the manifest do no harm, as the replay writes them again.
+    fn save_sealed(&mut self) -> Result<(), Fault> {
+        self.rows.save_sealed(|| serde_json::to_vec(&self.manifest).expect("a manifest has only string keys"))
     }
 }

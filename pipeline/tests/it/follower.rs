@@ -90,3 +90,15 @@ fn final_blocks_are_thinned_and_then_forgotten() {
     assert!((2300..2310).contains(&held.len()), "{}", held.len());
     assert!(held.windows(2).all(|pair| pair[1] - pair[0] <= 64) && held[held.len() - 256] == 150_000 - 256);
 }
+
+#[test]
+fn a_mark_on_a_skipped_slot_or_ahead_of_us_vouches_for_nothing() {
+    let out = &mut Batch::new(0);
+    let mut follower = following(2, out);
+    let after_a_gap = BlockHeader { number: 4, hash: "a4".into(), ..header(2, "a", "a") };
+    follower.extend(after_a_gap.clone(), Contents::default(), out);
+    assert_eq!(follower.reached(Some(header(3, "b", "b"))), None);
+    assert_eq!(follower.reached(Some(header(5, "a", "a"))), None);
+    follower.extend(header(5, "a", "a"), Contents::default(), out);
+    assert_eq!(follower.reached(Some(after_a_gap)), Some(header(5, "a", "a")));
+}

@@ -150,8 +150,8 @@ fn logs_that_only_resemble_a_transfer_pay_nothing() {
     above_u128.data[0] = 1;
     let logs = vec![
         EvmLog { address: [9; 20].into(), ..good.clone() },
-        EvmLog { topics: [&good.topics[..], &good.topics[..1]].concat(), ..good.clone() },
-        EvmLog { topics: [&good.topics[1..2], &good.topics[1..]].concat(), ..good.clone() },
+        EvmLog { topics: [&good.topics[..], &good.topics[..1]].concat().into(), ..good.clone() },
+        EvmLog { topics: [&good.topics[1..2], &good.topics[1..]].concat().into(), ..good.clone() },
         EvmLog { data: Vec::new(), ..good },
         above_u128,
     ];

@@ -64,6 +64,9 @@ fn play(seed: u64, is_disturbed: bool) -> Shop {
         if is_disturbed {
             shop.defers_commits = disturbance.random();
             shop.flush = if disturbance.random_ratio(1, 30) { Flush::All } else { Flush::Due };
+            if disturbance.random_ratio(1, 4) {
+                shop.age_rows();
+            }
             match disturbance.random_range(0..24) {
                 0..4 => shop.restart(),
                 4 => shop.checkpoint(),
@@ -93,7 +96,7 @@ fn check(shop: &Shop) {
     });
     let mut recorded: Vec<_> = settled
         .iter()
-        .map(|it| (it.block_hash.clone(), it.log_index, it.address, it.amount, it.asset.clone()))
+        .map(|it| (it.block_hash.to_string(), it.log_index, it.address, it.amount, it.asset.clone()))
         .collect();
     recorded.sort();
     assert_eq!(recorded, Vec::from_iter(mined.collect::<BTreeSet<_>>()));

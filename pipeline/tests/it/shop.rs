@@ -70,8 +70,9 @@ pub struct Shop {
     /// While set, chain records share one transaction.
     pub defers_commits: bool,
     pub flush: Flush,
-    /// How many events there were at the last full flush.
+    /// How many events the rows are known to reflect, and how many there were when rows last aged.
     events_flushed: usize,
+    events_aged: usize,
     settings: Arc<Settings>,
     shards: i32,
     engine: Engine,
@@ -117,6 +118,7 @@ impl Shop {
             defers_commits: false,
             flush: Flush::All,
             events_flushed: 0,
+            events_aged: 0,
             engine: Engine::new(settings.clone(), 0, shards),
             settings,
             shards,
@@ -165,6 +167,12 @@ impl Shop {
         }
     }
 
+    pub fn age_rows(&mut self) {
+        self.engine.age_rows();
+        self.commit();
+        self.events_flushed = self.events_flushed.max(std::mem::replace(&mut self.events_aged, self.events.len()));
+    }
+
     fn checkpoint_sees(&mut self, record: &Outgoing) {
         let key = (record.partition.topic.clone(), record.key.to_vec());
         match record.keep {
@@ -196,7 +204,7 @@ impl Shop {
     /// A new engine, from the changelog and the recent events.
     pub fn restart(&mut self) {
         self.commit();
-        self.saved_open = self.open_rows();
+        (self.saved_open, self.events_aged) = (self.open_rows(), 0);
         self.engine = Engine::new(self.settings.clone(), 0, self.shards);
         for topic in Engine::CHANGELOGS {
             for (_, row) in self.saved_open.iter().filter(|(key, _)| key.0 == *topic) {
@@ -412,7 +420,7 @@ pub fn log(chain: &Chain, payment: &Payment, log_index: i64) -> EvmLog {
     let Address::Evm(contract) = token.contract else { panic!("logs are EVM's") };
     EvmLog {
         address: contract.into(),
-        topics: vec![TRANSFER_TOPIC.into(), word(payment.from.bytes()).into(), word(payment.to.bytes()).into()],
+        topics: [TRANSFER_TOPIC.into(), word(payment.from.bytes()).into(), word(payment.to.bytes()).into()].into(),
         data: word(&payment.amount.base_units(token.decimals).unwrap().to_be_bytes()).into(),
         transaction_hash: word(&payment.tx.to_be_bytes()).into(),
         log_index,

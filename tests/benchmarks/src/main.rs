@@ -22,7 +22,7 @@ use serde::Serialize;
 use crate::{contestant::Contestant, latency::Pace, lifecycle::Shape};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 #[derive(Parser)]
 pub struct Args {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use stablepipe_simulation::{Tally, simulate};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// Runs seeds until one breaks a promise.
 #[derive(Parser)]

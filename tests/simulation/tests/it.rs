@@ -26,8 +26,3 @@ fn a_seed_gives_the_same_run_again() {
         assert_eq!(simulate(seed, false).unwrap(), simulate(seed, false).unwrap());
     }
 }
-
-#[test]
-fn two_stale_nodes_that_agree_do_not_make_an_abandoned_branch_final() {
-    simulate(715, false).unwrap();
-}

@@ -7,7 +7,6 @@ use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
     sync::Arc,
-    thread::JoinHandle,
     time::Duration,
 };
 
@@ -22,6 +21,7 @@ use stablepipe_schemas::{Timestamp, Topic};
 
 use self::chunk::{Chunk, Packed, unpack};
 use super::{Durable, LocalDisk, fault, numbered_key, trailing_number};
+use crate::writer::{Piece, WriterThread};
 
 /// A partition's start is kept as the offset of this group.
 const START: &str = "";
@@ -83,8 +83,7 @@ impl Shared {
         let mut ends = Vec::new();
         for (partition, (full, last)) in unwritten.0 {
             let (name, mut end) = (partition.to_string(), self.end(&partition)?);
-            let full = full.into_iter().map(|packing| packing.join().expect("packing does not panic"));
-            for chunk in full.chain([last.pack()]) {
+            for chunk in full.into_iter().chain([last.pack()]) {
                 let first = end;
                 end += chunk.offsets;
                 batch.insert(&self.chunks, numbered_key(&name, end), chunk.seal(writing.last_time, first));
@@ -139,7 +138,8 @@ impl Log for LocalLog {
     fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault> {
         let epoch = *self.0.writing.lock().epochs.entry(slot.into()).and_modify(|epoch| *epoch += 1).or_default();
         let (group, slot) = (group.into(), slot.into());
-        Ok(Box::new(LocalWriter { log: self.0.clone(), group, slot, epoch, unwritten: Unwritten::default() }))
+        let mut writer = LocalWriter { log: self.0.clone(), group, slot, epoch, unwritten: Unwritten::default() };
+        Ok(Box::new(WriterThread::start(move |piece| writer.write(piece))?))
     }
 
     fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {
@@ -159,17 +159,15 @@ fn offset_key(group: &str, partition: &Partition) -> String {
     format!("{group}/{partition}")
 }
 
-/// A full chunk is packed on another thread, while the stage goes on.
 #[derive(Default)]
-struct Unwritten(BTreeMap<Partition, (Vec<JoinHandle<Packed>>, Chunk)>);
+struct Unwritten(BTreeMap<Partition, (Vec<Packed>, Chunk)>);
 
 impl Unwritten {
     fn add(&mut self, batch: &Batch) {
         for record in batch.iter() {
             let (full, last) = self.0.entry(record.partition.clone()).or_default();
             if last.is_full() {
-                let chunk = std::mem::replace(last, Chunk::large());
-                full.push(std::thread::spawn(|| chunk.pack()));
+                full.push(std::mem::replace(last, Chunk::large()).pack());
             }
             last.push(record.key, record.value.unwrap_or_default());
         }
@@ -184,14 +182,10 @@ struct LocalWriter {
     unwritten: Unwritten,
 }
 
-impl Writer for LocalWriter {
-    fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
+impl LocalWriter {
+    fn write(&mut self, (batch, offsets): &Piece) -> Result<(), Fault> {
         self.unwritten.add(batch);
-        Ok(())
-    }
-
-    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
-        self.unwritten.add(last);
+        let Some(offsets) = offsets else { return Ok(()) };
         let offsets: Vec<_> =
             offsets.iter().map(|(partition, next)| (offset_key(&self.group, partition), *next)).collect();
         let mut writing = self.log.writing.lock();

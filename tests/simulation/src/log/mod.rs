@@ -115,7 +115,7 @@ impl Log for Connection {
     fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault> {
         drop(self.call("writer")?);
         let epoch = self.cluster.edit().fence(slot);
-        Ok(Box::new(Producer { link: self.clone(), group: group.into(), name: slot.into(), epoch }))
+        Ok(Box::new(Producer { link: self.clone(), group: group.into(), name: slot.into(), epoch, unsent: Vec::new() }))
     }
 
     fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {
@@ -189,6 +189,8 @@ impl Reader for Consumer {
 }
 
 struct Producer {
+    /// A commit that was begun, and what was sent behind it.
+    unsent: Vec<(Batch, Option<Vec<(Partition, i64)>>)>,
     link: Connection,
     group: String,
     name: String,
@@ -214,12 +216,22 @@ impl Producer {
 
 impl Writer for Producer {
     fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
-        drop(self.link.call("send")?);
-        self.write(batch, None)
+        self.unsent.push((batch.clone(), None));
+        self.has_committed(false).map(drop)
     }
 
-    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
-        drop(self.link.call("send")?);
-        self.write(last, Some(offsets))
+    fn begin_commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+        self.unsent.push((last.clone(), Some(offsets.into())));
+        Ok(())
+    }
+
+    fn has_committed(&mut self, waits: bool) -> Result<bool, Fault> {
+        if waits || self.link.life.fate.chance(0.5) {
+            for (batch, offsets) in std::mem::take(&mut self.unsent) {
+                drop(self.link.call("send")?);
+                self.write(&batch, offsets.as_deref())?;
+            }
+        }
+        Ok(self.unsent.is_empty())
     }
 }
