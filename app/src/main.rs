@@ -33,6 +33,12 @@ use crate::{
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// By default jemalloc keeps freed pages for ten seconds, which under a backlog adds a quarter to the memory in use.
+#[expect(unsafe_code)]
+// SAFETY: jemalloc reads this symbol as a pointer to a C string, and defines it only weakly.
+#[unsafe(export_name = "malloc_conf")]
+static ALLOCATOR_OPTIONS: &[u8; 19] = b"dirty_decay_ms:500\0";
+
 /// Turns USDC and USDT transfers into payment state on which a merchant can ship goods.
 #[derive(Parser)]
 #[command(version)]

@@ -26,17 +26,17 @@ impl Disk for LocalDisk {
 fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
     // Keys are random, so every merge rewrites a whole level. Merge many files at a time, and leave values in place.
     let merging = |files| {
-        let strategy = Leveled::default().with_l0_threshold(files).with_table_target_size(16 << 20);
+        let strategy = Leveled::default().with_l0_threshold(files).with_table_target_size(8 << 20);
         KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
     };
     let options = match reads {
-        Reads::ByKey => merging(8)
+        Reads::ByKey => merging(12)
             .with_kv_separation(Some(
                 KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
             ))
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false])),
         Reads::ByScan => {
-            merging(16).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
+            merging(24).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
         }
     };
     disk.keyspace(&format!("checkpoint.{name}"), options)

@@ -20,6 +20,7 @@ use crate::{
 
 /// A transaction ends when input runs dry. Under a backlog, it ends after this long.
 const LONGEST_TRANSACTION: Duration = Duration::from_millis(400);
+const COMMIT_POLL: Duration = Duration::from_millis(2);
 /// Under a backlog, rows that events also tell may trail by twice this. Most close meanwhile, and are written once.
 const AGING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -119,7 +120,7 @@ impl<'a, S: Stage> Driver<'a, S> {
         tracing::debug!(job = job.name(), "running");
         job.report(Ok(()));
         while !job.is_stopping() {
-            let has_moved = self.apply_some()?;
+            let has_moved = self.apply_some().await?;
             meters.read_gauges(|| self.stage.gauges());
             let is_checkpoint = self.session.is_checkpoint_due();
             let is_overdue = !has_moved && self.trail.as_ref().is_some_and(Trail::is_due);
@@ -129,7 +130,7 @@ impl<'a, S: Stage> Driver<'a, S> {
                 self.commit(flush, is_checkpoint)?;
                 meters.committed(std::mem::take(&mut self.uncounted_inputs), self.last_input_at.take(), started);
             } else {
-                self.session.settle(true)?;
+                self.session.settle(false)?;
                 meters.idle();
                 self.inputs.idle(TICK).await?;
             }
@@ -138,9 +139,17 @@ impl<'a, S: Stage> Driver<'a, S> {
     }
 
     /// Applies one transaction's worth of input, and says whether any position moved.
-    fn apply_some(&mut self) -> Result<bool, Fault> {
+    async fn apply_some(&mut self) -> Result<bool, Fault> {
         let (before, deadline) = (self.next.clone(), Instant::now() + LONGEST_TRANSACTION);
-        while let Some((input, message)) = self.inputs.next(|topic, at| self.stage.awaits(topic, at))? {
+        loop {
+            let Some((input, message)) = self.inputs.next(|topic, at| self.stage.awaits(topic, at))? else {
+                // Ending now would only mean waiting for the last commit, and more input is on its way.
+                if self.inputs.is_dry()? || self.session.settle(false)? || Instant::now() > deadline {
+                    break;
+                }
+                self.inputs.idle(COMMIT_POLL).await?;
+                continue;
+            };
             let (partition, offset) = &mut self.next[input];
             let context = Context { archive: self.session.archive(), out: &mut self.out, now: message.at };
             let applied = self.stage.apply(&partition.topic, &message, context).map_err(|fault| match fault {

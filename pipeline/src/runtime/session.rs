@@ -119,7 +119,7 @@ impl Session {
     pub fn send(&mut self, batch: &mut Batch) -> Result<(), Fault> {
         self.writer.send(batch)?;
         self.absorb(batch);
-        self.settle(false)
+        self.settle(false).map(drop)
     }
 
     /// Returns before the outcome is known, so that the stage can start on the next transaction.
@@ -130,12 +130,13 @@ impl Session {
         if self.is_heavy() { self.rows.seal() } else { Ok(()) }
     }
 
-    /// Lets rows go to disk once their commit has succeeded.
-    pub fn settle(&mut self, waits: bool) -> Result<(), Fault> {
-        if self.writer.has_committed(waits)? {
+    /// Whether the last commit has succeeded, and its rows could go to disk.
+    pub fn settle(&mut self, waits: bool) -> Result<bool, Fault> {
+        let has_committed = self.writer.has_committed(waits)?;
+        if has_committed {
             self.save_sealed()?;
         }
-        self.rows.tidy()
+        self.rows.tidy().map(|()| has_committed)
     }
 
     pub fn is_checkpoint_due(&self) -> bool {
