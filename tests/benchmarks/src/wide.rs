@@ -92,7 +92,8 @@ impl BackEnd<'_> {
 
 fn engine(args: &Args, payments: usize) -> anyhow::Result<()> {
     let usual = Shape::usual(payments / 3);
-    let shared = |open| Shape { open: args.scaled(open), shares_one_address: true, ..usual };
+    // With more blocks, the orders would expire.
+    let shared = |open| Shape { payments: args.scaled(100_000), open, orgs: 1, shares_one_address: true };
     for (name, unit, hard, easy) in [
         ("orgs", "10,000 orgs, against one, payments/s", Shape { orgs: args.scaled(10_000), ..usual }, usual),
         ("shared_address", "10,000 open amounts, against 1,000, payments/s", shared(10_000), shared(1_000)),
