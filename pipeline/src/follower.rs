@@ -26,12 +26,21 @@ pub struct Follower {
     unsent: ChainRecord,
     /// A final mark that the node gave before we could publish it.
     awaited_final: Option<BlockHeader>,
+    /// One that we have published, and that the final blocks have not come up to.
+    reached_final: Option<BlockHeader>,
 }
 
 impl Follower {
     pub fn starting_at(chain: Name, next: i64) -> Self {
         let cursor = ChainCursor { next, safe: None, finalized: None, swept: None };
-        Self { chain, cursor, blocks: BTreeMap::new(), unsent: ChainRecord::default(), awaited_final: None }
+        Self {
+            chain,
+            cursor,
+            blocks: BTreeMap::new(),
+            unsent: ChainRecord::default(),
+            awaited_final: None,
+            reached_final: None,
+        }
     }
 
     /// `None` if the chain was never read.
@@ -159,28 +168,21 @@ impl Follower {
     /// The highest final mark given so far that we have published, by hash. Only such a mark vouches for the blocks that
     /// we hold below it: a mark on a slot that we skipped, or ahead of us, may lie on another branch.
     pub fn reached(&mut self, mark: Option<BlockHeader>) -> Option<BlockHeader> {
-        let mut reached = None;
-        for mark in [self.awaited_final.take(), mark].into_iter().flatten() {
+        for mark in [self.reached_final.take(), self.awaited_final.take(), mark].into_iter().flatten() {
             if mark.number >= self.cursor.next {
                 // Keep the oldest. On a fast chain, the newest could stay ahead of us for ever.
                 self.awaited_final.get_or_insert(mark);
             } else if self.advances(self.cursor.finalized, &mark) {
-                reached = reached.into_iter().chain([mark]).max_by_key(|mark| mark.number);
+                self.reached_final = self.reached_final.take().into_iter().chain([mark]).max_by_key(|mark| mark.number);
             }
         }
-        reached
+        self.reached_final.clone()
     }
 
     pub fn mark_final(&mut self, mark: Option<BlockHeader>, out: &mut Batch) {
         let Some(mark) = self.reached(mark) else { return };
         let step = self.unfinalized().nth(FINAL_BLOCKS_PER_STEP - 1).map(|step| step.header.clone());
-        match step.filter(|step| step.number < mark.number) {
-            Some(step) => {
-                self.awaited_final = Some(mark);
-                self.finalize(step, out);
-            }
-            None => self.finalize(mark, out),
-        }
+        self.finalize(step.filter(|step| step.number < mark.number).unwrap_or(mark), out);
     }
 
     /// The mark need not be among the held blocks. The caller has checked each of those below it.
@@ -206,7 +208,7 @@ impl Follower {
 
     /// Whether another call to `mark_final` would finalize more.
     pub fn has_final_blocks_left(&self) -> bool {
-        self.awaited_final.as_ref().is_some_and(|mark| mark.number < self.cursor.next)
+        self.reached_final.as_ref().is_some_and(|mark| Some(mark.number) > self.cursor.finalized)
     }
 
     fn advances(&self, current: Option<i64>, mark: &BlockHeader) -> bool {

@@ -101,4 +101,6 @@ fn a_mark_on_a_skipped_slot_or_ahead_of_us_vouches_for_nothing() {
     assert_eq!(follower.reached(Some(header(5, "a", "a"))), None);
     follower.extend(header(5, "a", "a"), Contents::default(), out);
     assert_eq!(follower.reached(Some(after_a_gap)), Some(header(5, "a", "a")));
+    // It stands until the blocks below it are final, however far the node's mark runs ahead.
+    assert_eq!(follower.reached(Some(header(99, "a", "a"))), Some(header(5, "a", "a")));
 }

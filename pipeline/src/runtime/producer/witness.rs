@@ -72,7 +72,7 @@ pub async fn finalize(
             follower.roll_back(kept, out);
             return Ok(true);
         }
-        follower.mark_between(theirs.header, out);
+        follower.mark_between(ours.header.clone(), out);
         count += 1;
     }
     Ok(count == BLOCKS_PER_STEP)
