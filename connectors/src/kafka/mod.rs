@@ -8,7 +8,7 @@ mod topics;
 mod writer;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     ops::Range,
     time::{Duration, Instant},
 };
@@ -16,8 +16,8 @@ use std::{
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
-    error::KafkaResult,
-    producer::{FutureProducer, FutureRecord},
+    error::{KafkaResult, RDKafkaErrorCode},
+    producer::{DeliveryFuture, FutureProducer, FutureRecord},
 };
 use serde::Deserialize;
 use stablepipe_pipeline::{
@@ -108,19 +108,30 @@ impl Log for KafkaLog {
 
     fn append(&self, batch: &Batch) -> Result<(), Fault> {
         let failed = |error| Fault::Retry(format!("writing to Kafka: {error}"));
-        let mut deliveries = Vec::with_capacity(batch.iter().len());
+        let wait_for = |delivery: DeliveryFuture| {
+            let report = futures_executor::block_on(delivery).map_err(Fault::retry("writing to Kafka"))?;
+            report.map(drop).map_err(|(error, _)| failed(error))
+        };
+        let mut deliveries = VecDeque::with_capacity(batch.iter().len());
         for record in batch.iter() {
             let topic = self.clients.name(&record.partition.topic);
             let message = FutureRecord::to(&topic).partition(record.partition.index).key(record.key);
             let payload = record.value.map(|value| self.clients.schema_ids.to_wire(value));
-            let queued = self.appender.send_result(FutureRecord { payload: payload.as_deref(), ..message });
-            deliveries.push(queued.map_err(|(error, _)| failed(error))?);
+            let mut message = FutureRecord { payload: payload.as_deref(), ..message };
+            loop {
+                match self.appender.send_result(message) {
+                    Ok(delivery) => break deliveries.push_back(delivery),
+                    // A batch can be larger than the client's queue.
+                    Err((error, returned)) => {
+                        let is_full = error.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull);
+                        wait_for(deliveries.pop_front_if(|_| is_full).ok_or_else(|| failed(error))?)?;
+                        message = returned;
+                    }
+                }
+            }
         }
         // The last first: by then the others are done, and the thread sleeps once.
-        deliveries.into_iter().rev().try_for_each(|delivery| {
-            let report = futures_executor::block_on(delivery).map_err(Fault::retry("writing to Kafka"))?;
-            report.map(drop).map_err(|(error, _)| failed(error))
-        })
+        deliveries.into_iter().rev().try_for_each(wait_for)
     }
 
     fn offsets(&self, partition: &Partition, end: End) -> Result<Range<i64>, Fault> {

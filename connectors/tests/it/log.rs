@@ -19,6 +19,7 @@ crate::on_back_ends!([embedded, kafka] [
     a_transaction_sent_behind_a_commit_shares_its_fate,
     a_new_writer_fences_the_old_and_discards_its_work,
     an_unread_input_holds_up_no_other,
+    a_batch_may_be_larger_than_any_queue,
     a_reader_past_the_end_halts,
     a_lone_member_holds_every_partition,
 ]);
@@ -150,6 +151,12 @@ fn an_unread_input_holds_up_no_other(open: Open) {
     let (log, large) = (open(), "x".repeat(1 << 20));
     (0..20).for_each(|_| log.append(&batch(&[(A, &large), (B, &large)])).unwrap());
     assert_eq!(read_to_end(&*log, &[(A, 0), (B, 0)]).unwrap().len(), 20);
+}
+
+fn a_batch_may_be_larger_than_any_queue(open: Open) {
+    let (log, large) = (open(), "x".repeat(1 << 20));
+    log.append(&batch(&[(A, &*large); 40])).unwrap();
+    assert_eq!(values(&*log, A, 0).len(), 40);
 }
 
 fn a_reader_past_the_end_halts(open: Open) {
