@@ -188,9 +188,11 @@ impl Reader for Consumer {
     }
 }
 
+type Offsets = Vec<(Partition, i64)>;
+
 struct Producer {
     /// A commit that was begun, and what was sent behind it.
-    unsent: Vec<(Batch, Option<Vec<(Partition, i64)>>)>,
+    unsent: Vec<(Batch, Option<Offsets>)>,
     link: Connection,
     group: String,
     name: String,

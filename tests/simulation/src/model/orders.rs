@@ -162,14 +162,24 @@ impl Case<'_> {
         })
     }
 
+    /// A stranger's transfer of the same amount to the same address can hold the order up too.
+    fn is_alone(&self) -> bool {
+        let is_strangers = |sent: &&Sent| !self.deal.transactions.contains(&sent.transaction);
+        let has_rival = self.world.networks.iter().any(|network| {
+            network.history.lock().blocks.iter().any(|block| {
+                block.transfers.iter().filter(is_strangers).any(|sent| self.is_exact(&network.chain.name, sent, block))
+            })
+        });
+        self.deal.transactions.len() == 1 && !has_rival
+    }
+
     /// With one transaction in play, a sighting in a block that was replaced must be followed by `reverted`.
     fn check_reorg_was_told(&self) -> anyhow::Result<()> {
         let sightings: Vec<_> =
             self.events.iter().filter_map(|(_, event)| Some((status_of(event)?, event.transfer.as_deref()?))).collect();
         for pair in sightings.windows(2).filter(|pair| pair[0].1.id == pair[1].1.id && pair[0].0 != Status::Reverted) {
-            let is_alone = self.deal.transactions.len() == 1;
             ensure!(
-                pair[0].1.block_hash == pair[1].1.block_hash || !is_alone,
+                pair[0].1.block_hash == pair[1].1.block_hash || !self.is_alone(),
                 "promise 4: it changed blocks in silence"
             );
         }
