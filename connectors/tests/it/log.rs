@@ -155,7 +155,7 @@ fn an_unread_input_holds_up_no_other(open: Open) {
 
 fn a_batch_may_be_larger_than_any_queue(open: Open) {
     let (log, large) = (open(), "x".repeat(1 << 20));
-    log.append(&batch(&[(A, &*large); 40])).unwrap();
+    log.append(&batch(&vec![(A, &*large); 40])).unwrap();
     assert_eq!(values(&*log, A, 0).len(), 40);
 }
 
