@@ -112,7 +112,7 @@ impl Case<'_> {
             row.status == Status::Finalized || was_canceled || !self.is_paid_in_time(),
             "promise 5: it was paid in time"
         );
-        self.check_reorg_was_told()
+        self.check_reorg_was_told(outputs)
     }
 
     fn check_payment(&self, at: Timestamp, transfer: Option<&Transfer>, reason: Reason) -> anyhow::Result<()> {
@@ -162,24 +162,25 @@ impl Case<'_> {
         })
     }
 
-    /// A stranger's transfer of the same amount to the same address can hold the order up too.
-    fn is_alone(&self) -> bool {
-        let is_strangers = |sent: &&Sent| !self.deal.transactions.contains(&sent.transaction);
-        let has_rival = self.world.networks.iter().any(|network| {
-            network.history.lock().blocks.iter().any(|block| {
-                block.transfers.iter().filter(is_strangers).any(|sent| self.is_exact(&network.chain.name, sent, block))
-            })
-        });
-        self.deal.transactions.len() == 1 && !has_rival
+    /// Another payer's transfer that an operator accepted for it can hold the order up too.
+    fn is_alone(&self, outputs: &Outputs) -> bool {
+        let is_rival = |transfer: &Transfer| {
+            let transaction = transaction_of(transfer);
+            transfer.payment_order_id == Some(self.deal.order.id)
+                && self.diary.accepted.contains(&transaction)
+                && !self.deal.transactions.contains(&transaction)
+        };
+        let mut exceptions = outputs.events.iter().filter_map(|(_, event)| event.exception.as_deref());
+        self.deal.transactions.len() == 1 && !exceptions.any(|exception| is_rival(&exception.transfer))
     }
 
     /// With one transaction in play, a sighting in a block that was replaced must be followed by `reverted`.
-    fn check_reorg_was_told(&self) -> anyhow::Result<()> {
+    fn check_reorg_was_told(&self, outputs: &Outputs) -> anyhow::Result<()> {
         let sightings: Vec<_> =
             self.events.iter().filter_map(|(_, event)| Some((status_of(event)?, event.transfer.as_deref()?))).collect();
         for pair in sightings.windows(2).filter(|pair| pair[0].1.id == pair[1].1.id && pair[0].0 != Status::Reverted) {
             ensure!(
-                pair[0].1.block_hash == pair[1].1.block_hash || !self.is_alone(),
+                pair[0].1.block_hash == pair[1].1.block_hash || !self.is_alone(outputs),
                 "promise 4: it changed blocks in silence"
             );
         }
