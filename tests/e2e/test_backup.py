@@ -2,6 +2,7 @@
 
 import shutil
 import stat
+import time
 
 import pytest
 
@@ -28,6 +29,7 @@ def lose_and_restore(rig, shop: Merchant, file, *options: str) -> None:
     shop.server.kill()
     server = rig.deployment.new_server()
     succeeded(offline(server, "restore", file, *options))
+    shop.receiver.restored_at = time.time()
     shop.talk_to(server.start())
 
 

@@ -433,6 +433,13 @@ def test_two_nodes_that_never_agree_hold_the_chain_and_flood_no_merchant(rig):
     start = len(first.calls + second.calls)
     wait.until(lambda: len(first.calls + second.calls) > start + 50, "several polls")
 
+    # The nodes change places after each disagreement, and then the first must not vouch for its own blocks.
+    def polls() -> int:
+        return sum(call.method == "getSlot" and "confirmed" in str(call.params) for call in second.calls)
+
+    polled = polls()
+    wait.until(lambda: polls() > polled + 2, "the second node's turns")
+
     assert "finalized" not in shop.timeline(order)
     assert shop.timeline(order).count("reverted") <= 1
     second.edit = lambda _, result: result

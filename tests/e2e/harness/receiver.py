@@ -1,6 +1,7 @@
 """A merchant's webhook endpoint."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -44,6 +45,10 @@ class Webhook:
     @property
     def status(self) -> str:
         return self.type.rpartition(".")[2]
+
+    @property
+    def fact(self) -> tuple:
+        return self.type, *map(self.data.get, ("payment_order_id", "version", "amount", "tx_hash"))
 
     @property
     def data(self) -> dict:
@@ -117,6 +122,7 @@ class Receiver(http.Listener):
         self.secret = ""
         self.policy: Policy = accept
         self.in_flight = self.most_in_flight = 0
+        self.restored_at = math.inf
         self._attempts: list[Webhook] = []
         self._lock = threading.Lock()
 
@@ -151,11 +157,15 @@ class Receiver(http.Listener):
         return [webhook for webhook in self.inbox() if webhook.type.startswith(start)]
 
     def check_every_attempt(self) -> None:
-        bodies: dict[str, bytes] = {}
+        bodies: dict[tuple[str, bool], bytes] = {}
+        facts: dict[str, tuple] = {}
         for webhook in self.attempts():
             verdict = verify_webhook_signature(
                 webhook.body, header=webhook.signature, secret=self.secret, now=int(webhook.received_at)
             )
             assert verdict.valid, f"the SDK refuses {webhook}: {verdict.reason}"
             assert webhook.event_id
-            assert bodies.setdefault(webhook.event_id, webhook.body) == webhook.body, "one event id, two bodies"
+            assert facts.setdefault(webhook.event_id, webhook.fact) == webhook.fact, "one event id, two facts"
+            # An event that is found again after a restore tells when that was.
+            key = webhook.event_id, webhook.received_at > self.restored_at
+            assert bodies.setdefault(key, webhook.body) == webhook.body, "one event id, two bodies"

@@ -46,6 +46,8 @@ pub struct Poller<'a> {
     nodes: Nodes,
     halts: Halts<'a>,
     watcher: Option<Watcher<'a>>,
+    /// The node that gave the latest blocks, and the first that it gave.
+    reading: (String, i64),
     is_checked: bool,
     in_flight: usize,
     dissents: usize,
@@ -70,6 +72,7 @@ impl<'a> Poller<'a> {
             nodes: source.nodes.clone(),
             halts: Halts { chain: &source.chain.name, log, directory, job },
             watcher: source.watches_addresses.then(|| Watcher::new(source, log, job)).transpose()?,
+            reading: Default::default(),
             is_checked: false,
             in_flight: FIRST_IN_FLIGHT,
             dissents: 0,
@@ -147,6 +150,9 @@ impl<'a> Poller<'a> {
         }
         follower.set_swept(None);
         let next = follower.cursor().next;
+        if self.reading.0 != node.label() {
+            self.reading = (node.label().into(), next);
+        }
         let wants_marks = head.number >= next || self.marked_at.is_none_or(|at| at.elapsed() > IDLE_MARK_INTERVAL);
         let wants_safe = source.chain.tiers.iter().any(|tier| matches!(tier.threshold, Threshold::Safe));
         let mark = async |block, is_wanted| if is_wanted { node.header(block).await } else { Ok(None) };
@@ -155,7 +161,7 @@ impl<'a> Poller<'a> {
         // Not every network has a safe mark, and the final one stands in for it.
         follower.mark_safe(safe.ok().flatten());
         let mut has_more = if source.nodes.wants_second_opinion {
-            witness::finalize(follower, &self.nodes, finalized?, out).await?
+            witness::finalize(follower, &self.nodes, finalized?, self.reading.1, out).await?
         } else {
             follower.mark_final(finalized?, out);
             follower.has_final_blocks_left()

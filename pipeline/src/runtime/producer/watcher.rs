@@ -130,7 +130,7 @@ impl<'a> Watcher<'a> {
             }
         }
         if let [_, witness] = judges[..]
-            && let Some(slot) = self.first_unvouched(follower, witness, mark.number).await?
+            && let Some(slot) = self.first_unvouched(follower, [node, witness], mark.number).await?
         {
             follower.roll_back(slot - 1, out);
             self.start_over(follower);
@@ -145,11 +145,16 @@ impl<'a> Watcher<'a> {
         Ok(())
     }
 
-    async fn first_unvouched(&self, follower: &Follower, witness: &dyn Node, last: i64) -> Result<Option<i64>, Fault> {
+    async fn first_unvouched(
+        &self,
+        follower: &Follower,
+        judges: [&dyn Node; 2],
+        last: i64,
+    ) -> Result<Option<i64>, Fault> {
         let with_transfers = follower.unfinalized().filter(|block| block.digest != Contents::default().digest());
         for slot in with_transfers.map(|block| block.header.number).take_while(|slot| *slot <= last) {
             match self.unwitnessed.get(&slot) {
-                Some(ours) if vouches(witness, slot, ours).await? => {}
+                Some(ours) if both_vouch(judges, slot, ours).await? => {}
                 _ => return Ok(Some(slot)),
             }
         }
@@ -224,7 +229,7 @@ impl<'a> Watcher<'a> {
             // What lies below the final mark is final as soon as it is published.
             if (Some(slot) <= follower.cursor().finalized || self.disputed == Some(slot))
                 && let Some(witness) = nodes.witness(nodes.current(), slot).await?
-                && !vouches(witness, slot, entry.get()).await?
+                && !both_vouch([nodes.current(), witness], slot, entry.get()).await?
             {
                 self.start_over(follower);
                 return Err(witness::disagreement(nodes, witness, slot));
@@ -255,6 +260,11 @@ impl<'a> Watcher<'a> {
         }
         Ok(())
     }
+}
+
+/// The node in use is asked too: before a failover, the transactions may have come from the witness.
+async fn both_vouch([node, witness]: [&dyn Node; 2], slot: i64, transactions: &Transactions) -> Result<bool, Fault> {
+    Ok(vouches(witness, slot, transactions).await? && vouches(node, slot, transactions).await?)
 }
 
 async fn vouches(witness: &dyn Node, slot: i64, transactions: &Transactions) -> Result<bool, Fault> {

@@ -39,10 +39,12 @@ pub fn disagreement(nodes: &Nodes, witness: &dyn Node, number: i64) -> Fault {
 }
 
 /// Marks as final what both nodes agree on, up to `mark`. True if there may be more.
+/// Our blocks from `own_from` on came from the node in use. Any before may have come from the witness itself.
 pub async fn finalize(
     follower: &mut Follower,
     nodes: &Nodes,
     mark: Option<BlockHeader>,
+    own_from: i64,
     out: &mut Batch,
 ) -> Result<bool, Fault> {
     let Some(mark) = follower.reached(mark) else { return Ok(false) };
@@ -62,12 +64,15 @@ pub async fn finalize(
         if ours.header.hash != theirs.header.hash {
             return Err(disagreement(nodes, witness, number));
         }
-        if ours.digest != theirs.contents.digest() {
-            // Our copy gives way only when two nodes agree on another. Until then the chain holds here.
+        let differs = ours.digest != theirs.contents.digest();
+        if differs || number < own_from {
             let again = nodes.current().blocks(Span::of(number, number)).try_next().await?;
             if again.is_none_or(|again| again.gist() != theirs.gist()) {
                 return Err(disagreement(nodes, witness, number));
             }
+        }
+        // Our copy gives way only when two nodes agree on another. Until then the chain holds here.
+        if differs {
             let kept = follower.held(..number).next_back().map_or(number - 1, |it| it.header.number);
             follower.roll_back(kept, out);
             return Ok(true);
