@@ -28,6 +28,7 @@ use crate::{Finding, Level};
 const BATCH_BYTES: usize = 96 << 10;
 const BATCHES_IN_FLIGHT: usize = 32;
 const MOST_REPLICAS: usize = 3;
+const SETUP_DEADLINE: Duration = Duration::from_secs(15);
 
 /// The `[scylla]` section.
 #[derive(Clone, Deserialize)]
@@ -85,7 +86,7 @@ impl ScyllaStore {
             let delete = format!("DELETE FROM {name} WHERE owner = ? AND bucket = ? AND number >= ? AND number < ?");
             let prepare = async |text: String| {
                 let mut statement =
-                    session.prepare(text).await.map_err(Fault::retry(format!("preparing for {name}")))?;
+                    in_time(session.prepare(text)).await.map_err(Fault::retry(format!("preparing for {name}")))?;
                 statement.set_is_idempotent(true);
                 Ok::<_, Fault>(statement)
             };
@@ -160,13 +161,18 @@ fn bucket(table: StoreTable, number: i64) -> i64 {
     number.div_euclid(if matches!(table, StoreTable::Index | StoreTable::EventIndex) { 1 << 16 } else { 1 << 12 })
 }
 
+/// The driver's request timeout covers neither connecting nor preparing, and a start must fail rather than hang.
+async fn in_time<T>(call: impl Future<Output = Result<T, impl Into<anyhow::Error>>>) -> anyhow::Result<T> {
+    tokio::time::timeout(SETUP_DEADLINE, call).await?.map_err(Into::into)
+}
+
 async fn open_session(config: &ScyllaConfig) -> Result<Session, Fault> {
     let keyspace = &config.keyspace;
     let is_plain = keyspace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if !is_plain || !(1..=48).contains(&keyspace.len()) {
         return Err(Fault::Halt("scylla.keyspace: use 1 to 48 letters, digits or underscores".into()));
     }
-    session_builder(config)?.build().await.map_err(Fault::retry(format!(
+    in_time(session_builder(config)?.build()).await.map_err(Fault::retry(format!(
         "scylla.nodes: cannot use {:?}; check the addresses, username, password and [scylla.tls]",
         config.nodes
     )))

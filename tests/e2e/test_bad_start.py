@@ -1,5 +1,7 @@
 """A start that cannot work ends with an error that names the setting."""
 
+import socket
+
 import pytest
 
 from harness import config_file, ports
@@ -170,3 +172,11 @@ def test_an_unreachable_store(own_deployment, closed_port):
 
     assert "scylla.nodes" in message
     assert f"127.0.0.1:{closed_port}" in message
+
+
+@pytest.mark.kafka
+def test_a_store_that_never_answers(own_deployment):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        own_deployment.config["scylla"]["nodes"] = [f"127.0.0.1:{silent.getsockname()[1]}"]
+
+        assert "scylla.nodes" in own_deployment.new_server().launch().refusal()
