@@ -16,7 +16,7 @@ use stablepipe_pipeline::{
     chains::Chain,
     control::Control,
     engine::{Engine, Settings},
-    ports::wall_clock,
+    ports::{Log, wall_clock},
     runtime::{
         Client, Source, StatusBoard, Supervisor, start_producers, start_projector, start_refund_verifier, start_stage,
         webhooks::Sink,
@@ -59,7 +59,14 @@ pub enum Role {
 pub struct Server {
     pub router: Router,
     pub api: Option<Arc<Api>>,
+    log: Arc<dyn Log>,
     _supervisor: Supervisor,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.log.wind_down();
+    }
 }
 
 impl Server {
@@ -157,6 +164,7 @@ impl Server {
         Ok(Self {
             router: api::routes(api.clone()).merge(health).nest("/registry", registry),
             api,
+            log: log.clone(),
             _supervisor: supervisor,
         })
     }
@@ -222,7 +230,7 @@ pub async fn stop_signal() {
         _ = terminate.recv() => {}
         _ = tokio::signal::ctrl_c() => {}
     }
-    // A Kafka client whose brokers are gone may never close. To be cut short here is as safe as a crash.
+    // To be cut short here is as safe as a crash.
     std::thread::spawn(|| {
         std::thread::sleep(LONGEST_STOP);
         tracing::warn!("not every part had stopped after {LONGEST_STOP:?}");

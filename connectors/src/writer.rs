@@ -2,8 +2,8 @@
 //! that never ends, as happens to librdkafka's `send_offsets_to_transaction` when the group's coordinator dies.
 
 use std::{
-    sync::mpsc::{Receiver, SyncSender, TryRecvError, TrySendError, channel, sync_channel},
-    time::Duration,
+    sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, channel, sync_channel},
+    time::{Duration, Instant},
 };
 
 use stablepipe_pipeline::{
@@ -13,9 +13,9 @@ use stablepipe_pipeline::{
 
 /// About what a stage makes while a commit is under way.
 const QUEUED_PIECES: usize = 32;
-/// A little longer than a broker keeps a transaction open.
-const COMMIT_DEADLINE: Duration = Duration::from_secs(12);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
+const WAIT_STEP: Duration = Duration::from_millis(200);
+/// A process should not exit while a client is closing, nor wait for one for ever.
+pub const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// With offsets, it is the last of its transaction.
 pub type Piece = (Batch, Option<Vec<(Partition, i64)>>);
@@ -25,10 +25,14 @@ pub struct WriterThread {
     /// One for each commit. An error is the last.
     outcomes: Receiver<Result<(), Fault>>,
     is_committing: bool,
+    gives_up_after: Box<dyn Fn(Duration) -> bool + Send>,
 }
 
 impl WriterThread {
-    pub fn start(mut write: impl FnMut(&Piece) -> Result<(), Fault> + Send + 'static) -> Result<Self, Fault> {
+    pub fn start(
+        mut write: impl FnMut(&Piece) -> Result<(), Fault> + Send + 'static,
+        gives_up_after: impl Fn(Duration) -> bool + Send + 'static,
+    ) -> Result<Self, Fault> {
         let ((pieces, queue), (report, outcomes)) = (sync_channel::<Piece>(QUEUED_PIECES), channel());
         let work = move || {
             for piece in &queue {
@@ -44,7 +48,7 @@ impl WriterThread {
             drop((queue, write));
         };
         std::thread::Builder::new().name("writer".into()).spawn(work).map_err(Fault::retry("starting a writer"))?;
-        Ok(Self { pieces: Some(pieces), outcomes, is_committing: false })
+        Ok(Self { pieces: Some(pieces), outcomes, is_committing: false, gives_up_after: Box::new(gives_up_after) })
     }
 
     /// If the thread has failed, the commit will say why.
@@ -72,20 +76,22 @@ impl Writer for WriterThread {
     }
 
     fn has_committed(&mut self, waits: bool) -> Result<bool, Fault> {
-        if self.is_committing {
-            match self.outcomes.try_recv() {
-                Err(TryRecvError::Empty) if !waits => return Ok(false),
-                Err(_) => self.outcomes.recv_timeout(COMMIT_DEADLINE).map_err(Fault::retry("committing"))??,
-                Ok(outcome) => outcome?,
+        let started = Instant::now();
+        while self.is_committing {
+            match self.outcomes.recv_timeout(if waits { WAIT_STEP } else { Duration::ZERO }) {
+                Err(RecvTimeoutError::Timeout) if !waits => return Ok(false),
+                Err(RecvTimeoutError::Timeout) if !(self.gives_up_after)(started.elapsed()) => {}
+                outcome => {
+                    outcome.map_err(Fault::retry("committing"))??;
+                    self.is_committing = false;
+                }
             }
-            self.is_committing = false;
         }
         Ok(true)
     }
 }
 
 impl Drop for WriterThread {
-    /// A process must not exit while a client is closing.
     fn drop(&mut self) {
         self.pieces = None;
         while self.outcomes.recv_timeout(CLOSE_DEADLINE).is_ok() {}

@@ -1,6 +1,10 @@
 //! The settings of every librdkafka client.
 
-use std::fmt::Display;
+use std::{
+    fmt::Display,
+    ops::Deref,
+    sync::{Arc, mpsc::channel},
+};
 
 use parking_lot::Mutex;
 use rdkafka::{
@@ -12,7 +16,8 @@ use rdkafka::{
 };
 use stablepipe_pipeline::{Fault, ports::Partition};
 
-use super::{KafkaConfig, SchemaIds};
+use super::{KafkaConfig, SchemaIds, patience::Patience};
+use crate::writer::CLOSE_DEADLINE;
 
 type Settings<'a> = &'a [(&'a str, &'a str)];
 
@@ -69,6 +74,7 @@ const FIXED: [&str; 11] = [
 pub struct Clients {
     config: KafkaConfig,
     pub schema_ids: SchemaIds,
+    pub patience: Patience,
 }
 
 impl Clients {
@@ -82,7 +88,7 @@ impl Clients {
         }
         match FIXED.iter().find(|key| config.properties.contains_key(**key)) {
             Some(key) => Err(Fault::Halt(format!("kafka.properties: remove {key}, which stablepipe must set itself"))),
-            None => Ok(Self { config: config.clone(), schema_ids }),
+            None => Ok(Self { config: config.clone(), schema_ids, patience: Patience::default() }),
         }
     }
 
@@ -101,10 +107,11 @@ impl Clients {
         list
     }
 
-    pub fn consumer(&self, own: Settings) -> Result<BaseConsumer<Observer>, Fault> {
+    pub fn consumer(&self, own: Settings) -> Result<OwnedConsumer, Fault> {
         let safe =
             [("enable.auto.commit", "false"), ("enable.auto.offset.store", "false"), ("auto.offset.reset", "error")];
-        self.create(&[CONSUMER, &safe, &[("isolation.level", "read_committed")], own].concat())
+        let consumer = self.create(&[CONSUMER, &safe, &[("isolation.level", "read_committed")], own].concat())?;
+        Ok(OwnedConsumer(Some(Arc::new(consumer))))
     }
 
     pub fn producer<P: FromClientConfigAndContext<Observer>>(&self, own: Settings) -> Result<P, Fault> {
@@ -123,6 +130,25 @@ impl Clients {
             KafkaError::ClientConfig(_, why, key, _) => Fault::Halt(format!("kafka.properties.{key:?}: {why}")),
             error => Fault::Halt(format!("kafka.properties: {error}")),
         })
+    }
+}
+
+/// It closes on a thread of its own, since a consumer whose coordinator is gone closes late or never.
+pub struct OwnedConsumer(Option<Arc<BaseConsumer<Observer>>>);
+
+impl Deref for OwnedConsumer {
+    type Target = Arc<BaseConsumer<Observer>>;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.as_ref().expect("it is taken only by `drop`")
+    }
+}
+
+impl Drop for OwnedConsumer {
+    fn drop(&mut self) {
+        let (consumer, (closing, closed)) = (self.0.take(), channel::<()>());
+        std::thread::Builder::new().name("closing".into()).spawn(move || drop((consumer, closing))).ok();
+        closed.recv_timeout(CLOSE_DEADLINE).ok();
     }
 }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use rdkafka::{
-    consumer::{BaseConsumer, Consumer},
+    consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode},
 };
 use stablepipe_pipeline::{
@@ -10,11 +10,11 @@ use stablepipe_pipeline::{
 };
 use stablepipe_schemas::Topic;
 
-use super::clients::{Clients, Observer};
+use super::clients::{Clients, OwnedConsumer};
 
 /// Dropping it leaves the group, which hands its partitions over at once.
 pub struct KafkaMembership {
-    consumer: BaseConsumer<Observer>,
+    consumer: OwnedConsumer,
     topics: Vec<(String, Topic)>,
 }
 

@@ -2,6 +2,7 @@
 
 mod clients;
 mod membership;
+mod patience;
 mod reader;
 mod schema_ids;
 mod topics;
@@ -10,13 +11,13 @@ mod writer;
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rdkafka::{
     Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
-    error::{KafkaResult, RDKafkaErrorCode},
+    consumer::Consumer,
+    error::RDKafkaErrorCode,
     producer::{DeliveryFuture, FutureProducer, FutureRecord},
 };
 use serde::Deserialize;
@@ -28,28 +29,13 @@ use stablepipe_schemas::Topic;
 
 pub use self::schema_ids::{RegistryConfig, SchemaIds};
 use self::{
-    clients::{Clients, Observer},
+    clients::{Clients, Observer, OwnedConsumer},
     membership::KafkaMembership,
+    patience::{CALL_TIMEOUT, COMMIT_TIMEOUT, TRY_TIMEOUT},
     reader::KafkaReader,
     writer::KafkaWriter,
 };
 use crate::writer::WriterThread;
-
-/// The deadline of each call to a broker.
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A broker that is paused gives no error.
-const TRY_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Leaders and coordinators move when brokers do, and a new cluster elects them on first use.
-fn persist<T>(call: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
-    let deadline = Instant::now() + CALL_TIMEOUT;
-    loop {
-        match call() {
-            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
-            result => return result,
-        }
-    }
-}
 
 /// The `[kafka]` section.
 #[derive(Clone, Deserialize)]
@@ -76,8 +62,8 @@ pub struct KafkaLog {
     replicas: i32,
     appender: FutureProducer<Observer>,
     /// A consumer reports ends by its own isolation level. These two fetch nothing, so no long poll delays them.
-    stable_ends: BaseConsumer<Observer>,
-    written_ends: BaseConsumer<Observer>,
+    stable_ends: OwnedConsumer,
+    written_ends: OwnedConsumer,
 }
 
 impl KafkaLog {
@@ -140,7 +126,7 @@ impl Log for KafkaLog {
             End::Written => &self.written_ends,
         };
         let topic = self.clients.name(&partition.topic);
-        let found = persist(|| {
+        let found = self.clients.patience.persist(|| {
             let found = consumer.fetch_watermarks(&topic, partition.index, TRY_TIMEOUT);
             // Nothing else polls these clients, and their errors would pile up.
             while consumer.poll(Duration::ZERO).is_some() {}
@@ -158,17 +144,19 @@ impl Log for KafkaLog {
 
     fn writer(&self, group: &str, slot: &str) -> Result<Box<dyn Writer>, Fault> {
         let mut writer = KafkaWriter::new(&self.clients, group, slot)?;
-        Ok(Box::new(WriterThread::start(move |piece| {
-            writer.write(piece).map_err(Fault::retry("committing to Kafka"))
-        })?))
+        let patience = self.clients.patience.clone();
+        Ok(Box::new(WriterThread::start(
+            move |piece| writer.write(piece).map_err(Fault::retry("committing to Kafka")),
+            move |waited| patience.has_run_out(waited, COMMIT_TIMEOUT),
+        )?))
     }
 
     fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {
         let consumer = self.clients.consumer(&[("group.id", &self.clients.name(&group))])?;
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.clients.name(&partition.topic), partition.index);
-        let found = persist(|| {
-            let list = consumer.committed_offsets(list.clone(), CALL_TIMEOUT)?;
+        let found = self.clients.patience.persist(|| {
+            let list = consumer.committed_offsets(list.clone(), TRY_TIMEOUT)?;
             let element = &list.elements()[0];
             element.error().map(|()| element.offset())
         });
@@ -180,5 +168,9 @@ impl Log for KafkaLog {
 
     fn join(&self, group: &str, topics: &[Topic]) -> Result<Box<dyn Membership>, Fault> {
         Ok(Box::new(KafkaMembership::join(&self.clients, group, topics)?))
+    }
+
+    fn wind_down(&self) {
+        self.clients.patience.shorten();
     }
 }

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::{Condvar, Mutex};
 use rdkafka::{
     Message as _, Offset,
-    consumer::{BaseConsumer, Consumer, base_consumer::PartitionQueue},
+    consumer::{Consumer, base_consumer::PartitionQueue},
     error::{KafkaError, RDKafkaErrorCode},
 };
 use stablepipe_pipeline::{
@@ -14,13 +14,14 @@ use stablepipe_schemas::Timestamp;
 
 use super::{
     SchemaIds,
-    clients::{Clients, Observer},
+    clients::{Clients, Observer, OwnedConsumer},
 };
 
 /// Each input has its own prefetch queue, so one that is not being read holds up no other.
 pub struct KafkaReader {
+    /// Dropped first, as each keeps the consumer open.
     inputs: Vec<Input>,
-    consumer: Arc<BaseConsumer<Observer>>,
+    consumer: OwnedConsumer,
     bell: Arc<Bell>,
     schema_ids: SchemaIds,
 }
@@ -41,7 +42,7 @@ struct Bell {
 impl KafkaReader {
     pub fn new(clients: &Clients, starts: &[(Partition, i64)]) -> Result<Self, Fault> {
         // librdkafka wants a group even for `assign`. This one is never joined and never commits.
-        let consumer = Arc::new(clients.consumer(&[("group.id", &clients.name(&"readers"))])?);
+        let consumer = clients.consumer(&[("group.id", &clients.name(&"readers"))])?;
         let bell = Arc::<Bell>::default();
         let input = |(partition, next): &(Partition, i64)| {
             let name = clients.name(&partition.topic);

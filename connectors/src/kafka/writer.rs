@@ -10,7 +10,7 @@ use rdkafka::{
 use stablepipe_pipeline::{Batch, Fault};
 
 use super::{
-    CALL_TIMEOUT,
+    CALL_TIMEOUT, TRY_TIMEOUT,
     clients::{Clients, Observer},
 };
 use crate::writer::Piece;
@@ -36,7 +36,10 @@ impl KafkaWriter {
             ("linger.ms", "100"),
             ("compression.type", "lz4"),
         ])?;
-        super::persist(|| producer.init_transactions(CALL_TIMEOUT))
+        // A call that has timed out is resumed by the next.
+        clients
+            .patience
+            .persist(|| producer.init_transactions(TRY_TIMEOUT))
             .map_err(Fault::retry("taking over from the previous writer"))?;
         let group = clients.consumer(&[("group.id", &clients.name(&group))])?.group_metadata();
         let group = group.expect("a consumer with a group id has its metadata");

@@ -81,6 +81,9 @@ pub trait Log: Send + Sync + 'static {
 
     /// Asks for a share of the partitions of `topics`.
     fn join(&self, group: &str, topics: &[Topic]) -> Result<Box<dyn Membership>, Fault>;
+
+    /// The process is stopping: from now on, a call gives up soon on servers that do not answer.
+    fn wind_down(&self) {}
 }
 
 /// Inputs are numbered in the order given to [`Log::reader`].

@@ -139,7 +139,8 @@ impl Log for LocalLog {
         let epoch = *self.0.writing.lock().epochs.entry(slot.into()).and_modify(|epoch| *epoch += 1).or_default();
         let (group, slot) = (group.into(), slot.into());
         let mut writer = LocalWriter { log: self.0.clone(), group, slot, epoch, unwritten: Unwritten::default() };
-        Ok(Box::new(WriterThread::start(move |piece| writer.write(piece))?))
+        // A slow disk is waited for: a new writer would only queue behind this one.
+        Ok(Box::new(WriterThread::start(move |piece| writer.write(piece), |_| false)?))
     }
 
     fn committed(&self, group: &str, partition: &Partition) -> Result<Option<i64>, Fault> {
