@@ -42,6 +42,9 @@ pub trait Stage {
     /// Writes each changed row, once. If it leaves `out` full there may be more: empty it and call again.
     fn flush(&mut self, out: &mut Batch, flush: Flush);
 
+    /// A part of `flush`, for the middle of a transaction: writes the rows that it is done with, to free their memory.
+    fn shed(&mut self, _out: &mut Batch) {}
+
     /// Makes due the rows that have been left to events since before the last call.
     fn age_rows(&mut self) {}
 

@@ -1,5 +1,6 @@
 use std::collections::{VecDeque, hash_map::Entry};
 
+use branches::prefetch_read_data;
 use foldhash::HashMap;
 use stablepipe_schemas::Row;
 
@@ -7,6 +8,11 @@ use crate::{
     Batch, Fault, Keep,
     stage::{Archive, Drain, Flush},
 };
+
+/// As many as stay in the cache until their turn.
+pub const PREFETCHED_ROWS: usize = 32;
+const CACHE_LINE: usize = 64;
+const PREFETCHED_BYTES: usize = 512;
 
 /// The rows of one kind: the open ones in memory, the closed ones fetched on demand and dropped at the next flush.
 pub struct Table<R: Row> {
@@ -59,6 +65,12 @@ impl<R: Row> Table<R> {
 
     pub fn held_rows(&self) -> impl ExactSizeIterator<Item = &R> {
         self.slots.values().map(|slot| &slot.row)
+    }
+
+    /// Those of the rows that are held. They lie far apart, and this way the waits for memory overlap.
+    pub fn prefetch<'a>(&'a self, ids: impl IntoIterator<Item = &'a R::Id>) -> Vec<&'a R> {
+        let slots = ids.into_iter().filter_map(|id| self.slots.get(id));
+        slots.inspect(|slot| prefetch(&***slot)).map(|slot| &slot.row).collect()
     }
 
     /// A closed row, which is not kept in memory.
@@ -195,4 +207,12 @@ impl<R: Row> Table<R> {
         }
         Ok(())
     }
+}
+
+/// Starts to bring a value into the processor's cache.
+pub fn prefetch<T: ?Sized>(value: &T) {
+    let (start, size) = (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).min(PREFETCHED_BYTES));
+    (0..size + CACHE_LINE - 1)
+        .step_by(CACHE_LINE)
+        .for_each(|at| prefetch_read_data::<_, 0>(start.wrapping_add(at.min(size))));
 }

@@ -4,6 +4,8 @@ use crate::text::{Invalid, as_text};
 
 /// A number of tokens, held to 18 decimals so that one amount means the same on every chain.
 #[derive(Clone, Copy, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+// With its own alignment, it would pad every row that holds it.
+#[repr(Rust, packed(8))]
 pub struct Amount(u128);
 
 const ONE: u128 = 10_u128.pow(Amount::DECIMALS);

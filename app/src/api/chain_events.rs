@@ -35,7 +35,7 @@ pub struct ChainEvent {
     to_address: Address,
     /// In base units.
     amount: String,
-    tx_hash: String,
+    tx_hash: Box<str>,
     log_index: i64,
     block_number: Text<i64>,
     payment_order_id: Option<OrderId>,

@@ -48,7 +48,7 @@ struct Affected {
     env: Env,
     payment_order_id: Option<OrderId>,
     transfer_id: TransferId,
-    tx_hash: String,
+    tx_hash: Box<str>,
     block_number: i64,
     amount: Amount,
     asset: String,

@@ -130,7 +130,7 @@ struct LinkPayment {
     chain: String,
     asset: String,
     amount: Amount,
-    tx_hash: String,
+    tx_hash: Box<str>,
 }
 
 pub async fn orders(

@@ -37,7 +37,9 @@ const CONSUMER: Settings = &[
     ("fetch.error.backoff.ms", "50"),
     // The default sleeps a full second whenever the prefetch queue is full.
     ("fetch.queue.backoff.ms", "2"),
-    ("queued.max.messages.kbytes", "2048"),
+    // Per input: room for a large block, and for few small records, as each takes 400 bytes more.
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "4096"),
     ("max.partition.fetch.bytes", "1048576"),
     ("group.protocol", "classic"),
     ("partition.assignment.strategy", "cooperative-sticky"),

@@ -7,7 +7,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
     types::RDKafkaRespErr,
 };
-use stablepipe_pipeline::{Batch, Fault};
+use stablepipe_pipeline::{Batch, Fault, ports::wall_clock};
 
 use super::{
     CALL_TIMEOUT, TRY_TIMEOUT,
@@ -63,11 +63,12 @@ impl KafkaWriter {
     }
 
     fn produce(&self, batch: &Batch) -> KafkaResult<()> {
-        let mut names = HashMap::default();
+        // The broker replaces the time, but librdkafka would read the clock for each record.
+        let (mut names, now) = (HashMap::default(), wall_clock());
         for record in batch.iter() {
             let topic = &record.partition.topic;
             let name = names.entry(topic).or_insert_with(|| self.clients.name(topic));
-            let message = BaseRecord::to(name).partition(record.partition.index).key(record.key);
+            let message = BaseRecord::to(name).partition(record.partition.index).key(record.key).timestamp(now.0);
             let payload = record.value.map(|value| self.clients.schema_ids.to_wire(value));
             let mut message = BaseRecord { payload: payload.as_deref(), ..message };
             // A full queue drains, or its records time out and fail the transaction.

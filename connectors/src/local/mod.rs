@@ -15,6 +15,10 @@ pub use log::LocalLog;
 use stablepipe_pipeline::Fault;
 pub use store::LocalStore;
 
+/// It still leaves a thread a tenth of a busy core.
+#[cfg(target_os = "linux")]
+const BACKGROUND_NICENESS: i32 = 10;
+
 #[derive(Clone)]
 pub struct LocalDisk {
     database: Database,
@@ -30,11 +34,18 @@ enum Durable {
 
 impl LocalDisk {
     pub fn open(directory: &Path) -> Result<Self, Fault> {
-        let builder = Database::builder(directory).cache_size(16 << 20).journal_compression(CompressionType::None);
+        let builder = Database::builder(directory).cache_size(8 << 20).journal_compression(CompressionType::None);
         // fjall's first worker spins while a merge waits and every other worker is busy, so have some to spare.
         let builder = builder.worker_threads(4);
         // A restart replays the journal, so keep it short.
-        match builder.max_journaling_size(128 << 20).open() {
+        let builder = builder.max_journaling_size(128 << 20);
+        // On Linux the workers take this thread's priority, and so merge files in the time that the stages leave.
+        let opening = std::thread::spawn(|| {
+            #[cfg(target_os = "linux")]
+            rustix::process::nice(BACKGROUND_NICENESS).ok();
+            builder.open()
+        });
+        match opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
             Ok(database) => Ok(Self { database }),
             Err(fjall::Error::Locked) => {
                 Err(Fault::Halt(format!("another process is using {}; give each its own", directory.display())))

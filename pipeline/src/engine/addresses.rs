@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 use stablepipe_schemas::{
     Address, AddressId, AddressMode, AddressStatus, Amount, Env, ManagedAddress, Name, PoolLevel, Tenant, Timestamp,
 };
+
+use super::sieve::Sieve;
 
 /// A search that fails after this many addresses is remembered, so that the next one at its price is short.
 const LONG_SEARCH: usize = 64;
@@ -23,7 +25,8 @@ pub struct Account(u32);
 pub struct Addresses {
     /// An account is a place in it.
     accounts: IndexMap<(Env, Address), Watched, RandomState>,
-    tenants: HashMap<Tenant, Holdings>,
+    sieve: Sieve,
+    tenants: IndexMap<Tenant, Holdings, RandomState>,
 }
 
 #[derive(Default)]
@@ -34,7 +37,8 @@ struct Holdings {
 }
 
 struct Watched {
-    tenant: Tenant,
+    /// A place in `tenants`.
+    tenant: usize,
     listings: SmallVec<[Listing; 1]>,
     /// Orders the pools after a restart.
     last_used: Timestamp,
@@ -110,10 +114,11 @@ impl Watched {
 
 impl Addresses {
     pub fn insert(&mut self, row: &ManagedAddress) -> Account {
-        let entry = self.accounts.entry((row.env, row.address));
+        self.sieve.insert(&row.address);
+        let (entry, holdings) = (self.accounts.entry((row.env, row.address)), self.tenants.entry(row.tenant()));
         let account = Account(entry.index() as u32);
         entry.or_insert_with(|| Watched {
-            tenant: row.tenant(),
+            tenant: holdings.index(),
             listings: SmallVec::new(),
             last_used: Timestamp::default(),
         });
@@ -128,7 +133,7 @@ impl Addresses {
             open_instructions: 0,
             is_queued: [false; 2],
         };
-        let holdings = self.tenants.entry(row.tenant()).or_default();
+        let holdings = holdings.or_default();
         holdings.numbered.resize(holdings.numbered.len().max(row.number as usize + 1), account);
         holdings.numbered[row.number as usize] = account;
         if holdings.pool(&row.chain).is_none() {
@@ -145,7 +150,7 @@ impl Addresses {
     /// Changes a listing, and keeps its pool's counts and queues true.
     pub fn change(&mut self, account: Account, chain: &str, change: impl FnOnce(&mut Listing)) {
         let watched = &mut self.accounts[account.0 as usize];
-        let pool = self.tenants.get_mut(&watched.tenant).and_then(|holdings| holdings.pool(chain));
+        let pool = self.tenants[watched.tenant].pool(chain);
         let (pool, listing) = (pool.expect("a listed address has a pool"), watched.listing(chain));
         pool.count(listing, -1);
         if pool.queues[listing.mode as usize].pop_front_if(|front| *front == account).is_some() {
@@ -158,9 +163,7 @@ impl Addresses {
 
     /// The account may now have room for a price at which it had none.
     pub fn note_change(&mut self, account: Account) {
-        let holdings =
-            self.tenants.get_mut(&self.accounts[account.0 as usize].tenant).expect("an account has a tenant");
-        for (_, pool) in &mut holdings.pools {
+        for (_, pool) in &mut self.tenants[self.accounts[account.0 as usize].tenant].pools {
             // With as many changes as addresses, a new search costs no more than they did.
             let most = pool.queues[AddressMode::Single as usize].len();
             pool.exhausted.retain_mut(|(_, changed)| {
@@ -252,11 +255,14 @@ impl Addresses {
     }
 
     pub fn find(&self, env: Env, address: &Address) -> Option<Account> {
-        self.accounts.get_index_of(&(env, *address)).map(|index| Account(index as u32))
+        self.sieve
+            .may_hold(address)
+            .then(|| self.accounts.get_index_of(&(env, *address)))?
+            .map(|index| Account(index as u32))
     }
 
     pub fn tenant(&self, account: Account) -> &Tenant {
-        &self.accounts[account.0 as usize].tenant
+        self.tenants.get_index(self.accounts[account.0 as usize].tenant).expect("an account has a tenant").0
     }
 
     pub fn address(&self, account: Account) -> Address {

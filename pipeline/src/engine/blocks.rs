@@ -18,6 +18,7 @@ use crate::{
     chains::Chain,
     normalizer::{movements, touches},
     stage::Applied,
+    table::{PREFETCHED_ROWS, prefetch},
 };
 
 impl Stages {
@@ -36,7 +37,7 @@ impl Stages {
 
         if let Some(kept) = record.rollback_to {
             let reverted = self.confirmation.roll_back(name, kept, record.overrules_final)?;
-            self.follow(reverted, turn)?;
+            self.follow_all(&reverted, turn)?;
         }
         if let Some(block) = &record.block {
             if !record.is_late_find {
@@ -79,9 +80,9 @@ impl Stages {
 
     fn advance(&mut self, chain: &Name, turn: &mut Turn) -> Result<(), Fault> {
         let confirmed = self.confirmation.confirm(chain);
-        self.follow(confirmed, turn)?;
+        self.follow_all(&confirmed, turn)?;
         let finalized = self.confirmation.finalize(chain);
-        self.follow(finalized, turn)
+        self.follow_all(&finalized, turn)
     }
 
     /// Records each side of each movement that is at a managed address, and returns how many were new.
@@ -93,7 +94,7 @@ impl Stages {
         only: Option<&Tenant>,
         turn: &mut Turn,
     ) -> Result<usize, Fault> {
-        let (mut found, block_hash) = (0, Arc::<str>::from(&*block.hash));
+        let (mut found, block_hash) = (0, Arc::new(block.hash.clone()));
         for movement in movements {
             for (id, side, outcome) in [
                 (movement.inflow_id, movement.to, Outcome::Exception),
@@ -126,8 +127,8 @@ impl Stages {
                     from_address: movement.from,
                     address: movement.to,
                     amount: movement.amount,
-                    amount_minor: movement.base_units.clone(),
-                    tx_hash: movement.tx_hash.clone(),
+                    amount_minor: movement.base_units.as_str().into(),
+                    tx_hash: movement.tx_hash.as_str().into(),
                     log_index: movement.log_index,
                     block_number: block.number,
                     block_hash: block_hash.clone(),
@@ -163,27 +164,38 @@ impl Stages {
             }
         }
         self.confirmation.hold(transfer);
-        self.follow([id], turn)?;
+        self.follow(id, turn)?;
         new_exception.map_or(Ok(()), |kind| self.accept_by_policy(&id, kind, turn))
     }
 
-    /// Tells whoever depends on these transfers about their new status.
-    fn follow(&mut self, moved: impl IntoIterator<Item = TransferId>, turn: &mut Turn) -> Result<(), Fault> {
-        for id in moved {
-            let transfer = self.confirmation.transfer(&id);
-            let pays = match transfer.outcome {
-                Outcome::Payment => true,
-                Outcome::Exception => self.exceptions.follow(transfer, turn)?,
-                Outcome::Dust | Outcome::Internal | Outcome::Outflow => false,
-            };
-            let may_be_announced = transfer.is_open() && transfer.outcome == Outcome::Payment;
-            turn.announced = None;
-            if let Some(order) = transfer.payment_order_id.filter(|_| pays) {
-                self.settle(order, &id, turn)?;
+    fn follow_all(&mut self, moved: &[TransferId], turn: &mut Turn) -> Result<(), Fault> {
+        moved.chunks(PREFETCHED_ROWS).try_for_each(|chunk| {
+            let transfers = self.confirmation.transfers.prefetch(chunk);
+            transfers.iter().for_each(|transfer| prefetch(&*transfer.tx_hash));
+            for order in self.orders.table.prefetch(transfers.iter().flat_map(|transfer| &transfer.payment_order_id)) {
+                prefetch(&*order.timeline);
+                prefetch(&*order.instructions);
+                order.metadata.as_deref().into_iter().for_each(prefetch);
             }
-            if !(may_be_announced && turn.announced == Some(id)) {
-                self.confirmation.transfers.edit(&id);
-            }
+            chunk.iter().try_for_each(|id| self.follow(*id, turn))
+        })
+    }
+
+    /// Tells whoever depends on this transfer about its new status.
+    fn follow(&mut self, id: TransferId, turn: &mut Turn) -> Result<(), Fault> {
+        let transfer = self.confirmation.transfer(&id);
+        let pays = match transfer.outcome {
+            Outcome::Payment => true,
+            Outcome::Exception => self.exceptions.follow(transfer, turn)?,
+            Outcome::Dust | Outcome::Internal | Outcome::Outflow => false,
+        };
+        let may_be_announced = transfer.is_open() && transfer.outcome == Outcome::Payment;
+        turn.announced = None;
+        if let Some(order) = transfer.payment_order_id.filter(|_| pays) {
+            self.settle(order, &id, turn)?;
+        }
+        if !(may_be_announced && turn.announced == Some(id)) {
+            self.confirmation.transfers.edit(&id);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::{
     Batch, Fault,
     chains::{Chain, Threshold},
     stage::Flush,
-    table::Table,
+    table::{PREFETCHED_ROWS, Table},
 };
 
 /// A chain from which no block has come for this long is left out of new orders that have another.
@@ -175,7 +175,10 @@ impl Confirmation {
     }
 
     fn set_status(&mut self, ids: Vec<TransferId>, status: TransferStatus) -> Vec<TransferId> {
-        ids.iter().for_each(|id| self.transfers.edit_announced(id).status = status);
+        for chunk in ids.chunks(PREFETCHED_ROWS) {
+            self.transfers.prefetch(chunk);
+            chunk.iter().for_each(|id| self.transfers.edit_announced(id).status = status);
+        }
         ids
     }
 

@@ -32,19 +32,32 @@ struct Holds {
 
 /// The six-tuple: an account stands for org, environment and address, and a rail for chain and asset.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-#[repr(Rust, packed(4))]
+#[repr(Rust, packed(2))]
 struct Key {
     account: Account,
     amount: Amount,
     rail: u16,
 }
 
+/// One is kept for every order of the last hour or day, so it is small and has no padding.
 #[derive(Clone, Copy)]
 pub struct Hold {
     pub order: OrderId,
-    pub valid_from: Timestamp,
+    /// The low bytes of a time, which last until the year 10889.
+    valid_from: [u8; 6],
     /// False in quarantine.
     pub is_open: bool,
+}
+
+impl Hold {
+    fn of(row: &Instruction) -> Self {
+        let [_, _, valid_from @ ..] = row.valid_from.0.max(0).to_be_bytes();
+        Self { order: row.payment_order_id, valid_from, is_open: row.quarantined_until.is_none() }
+    }
+
+    pub fn valid_from(&self) -> Timestamp {
+        Timestamp(self.valid_from.iter().fold(0, |time, byte| time << 8 | i64::from(*byte)))
+    }
 }
 
 /// A hold and what it is on.
@@ -183,8 +196,7 @@ impl Instructions {
             None => self.addresses.change(account, &row.chain, |listing| listing.open_instructions += 1),
             Some(until) => self.release_at(&row.chain, until, key),
         }
-        let is_open = row.quarantined_until.is_none();
-        self.holds.by_key.insert(key, Hold { order: row.payment_order_id, valid_from: row.valid_from, is_open })
+        self.holds.by_key.insert(key, Hold::of(row))
     }
 
     fn account(&self, order: &Order, place: &PaymentInstruction) -> Account {

@@ -16,6 +16,7 @@ mod refunds;
 mod requests;
 mod resolve;
 mod rest;
+mod sieve;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
@@ -234,6 +235,11 @@ impl Stage for Engine {
         self.stages.claims.flush(out, flush);
         self.stages.rest.flush(out, flush);
         self.counters.flush(out, flush);
+    }
+
+    fn shed(&mut self, out: &mut Batch) {
+        self.stages.orders.flush(&self.stages.instructions, out, Flush::Due);
+        self.stages.confirmation.transfers.flush(out, Flush::Due);
     }
 
     fn age_rows(&mut self) {

@@ -123,7 +123,7 @@ impl Stages {
                 _ => accepted.push(id),
             }
         }
-        accepted.extend(transfers);
+        accepted.extend_from_slice(transfers);
         self.settle(order, first, turn)
     }
 

@@ -163,6 +163,8 @@ impl<'a, S: Stage> Driver<'a, S> {
             let is_full = self.out.is_full();
             if is_full {
                 self.session.send(&mut self.out)?;
+                self.send_all(S::shed)?;
+                self.session.send(&mut self.out)?;
             }
             (self.uncounted_inputs, self.last_input_at) = (self.uncounted_inputs + 1, Some(message.at));
             // Reading the clock costs too much to do for every command.
@@ -177,6 +179,16 @@ impl<'a, S: Stage> Driver<'a, S> {
             *offset = self.inputs.drained_position(input)?.unwrap_or(*offset);
         }
         Ok(self.next != before)
+    }
+
+    /// Calls `write` until it has no more. The last of it stays in `out`.
+    fn send_all(&mut self, write: impl Fn(&mut S, &mut Batch)) -> Result<(), Fault> {
+        write(&mut self.stage, &mut self.out);
+        while self.out.is_full() {
+            self.session.send(&mut self.out)?;
+            write(&mut self.stage, &mut self.out);
+        }
+        Ok(())
     }
 
     fn commit(&mut self, flush: Flush, is_checkpoint: bool) -> Result<(), Fault> {
@@ -197,11 +209,7 @@ impl<'a, S: Stage> Driver<'a, S> {
         }
         offsets.extend(self.next.iter().map(|(partition, offset)| (partition.topic.to_string(), *offset)));
 
-        self.stage.flush(&mut self.out, flush);
-        while self.out.is_full() {
-            self.session.send(&mut self.out)?;
-            self.stage.flush(&mut self.out, flush);
-        }
+        self.send_all(|stage, out| stage.flush(out, flush))?;
         self.out.set(
             S::CHANGELOGS.last().expect("a stage has a changelog").clone(),
             Positions::KEY,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Rows go to disk in pieces of this size.
-const SPILL_BYTES: usize = 8 << 20;
+const SPILL_BYTES: usize = 12 << 20;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -117,7 +117,9 @@ impl Session {
 
     /// Moves the batch into the open transaction.
     pub fn send(&mut self, batch: &mut Batch) -> Result<(), Fault> {
-        self.writer.send(batch)?;
+        if !batch.is_empty() {
+            self.writer.send(batch)?;
+        }
         self.absorb(batch);
         self.settle(false).map(drop)
     }

@@ -51,7 +51,7 @@ fn one_amount_holds_on_chains_with_different_decimals() {
     shop.pay(&order);
     shop.mine("bsc", FINAL_DEPTH);
     assert_eq!(shop.history(&order), [Created, Detected, Confirmed, Finalized]);
-    assert_eq!(shop.all::<Transfer>()[0].amount_minor, "250500000000000000000");
+    assert_eq!(&*shop.all::<Transfer>()[0].amount_minor, "250500000000000000000");
     assert_eq!(shop.all::<Order>()[0].paid_asset.as_deref(), Some("USDT"));
 }
 

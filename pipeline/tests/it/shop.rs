@@ -245,7 +245,7 @@ impl Shop {
     /// The exception of the payment's transfer.
     pub fn exception_of(&self, payment: &Payment) -> Option<PaymentException> {
         let tx_hash = format!("0x{:064x}", payment.tx);
-        self.all::<PaymentException>().into_iter().find(|exception| exception.transfer.tx_hash == tx_hash)
+        self.all::<PaymentException>().into_iter().find(|exception| *exception.transfer.tx_hash == tx_hash)
     }
 
     pub fn resolve(&mut self, resolution: ResolutionKind, payments: &[&Payment]) -> Result<PaymentException, Refusal> {

@@ -1,7 +1,10 @@
 //! Orders, and the instructions that they give to payers.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use crate::{
     Address, Amount, Checkout, Env, Fingerprint, Name, OrderId, Row, Timestamp, Topic, TransferId,
@@ -10,6 +13,7 @@ use crate::{
     text::text_enum,
 };
 
+/// Open orders and transfers are most of a process's memory, which is why their fields are of the smallest types.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Order {
     pub id: OrderId,
@@ -17,15 +21,15 @@ pub struct Order {
     pub env: Env,
     pub number: i64,
     pub merchant_order_id: Name,
-    pub idempotency_key: Option<String>,
+    pub idempotency_key: Option<Box<str>>,
     pub request_digest: Fingerprint,
     pub status: Status,
     pub version: i64,
     pub amount: Amount,
     pub requested_amount: Amount,
-    pub accepted_assets: Vec<AcceptedAsset>,
-    pub instructions: Vec<PaymentInstruction>,
-    pub metadata: Option<String>,
+    pub accepted_assets: Arc<[AcceptedAsset]>,
+    pub instructions: Box<[PaymentInstruction]>,
+    pub metadata: Option<Box<str>>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     pub valid_from: Timestamp,
@@ -33,7 +37,7 @@ pub struct Order {
     pub transfer_id: Option<TransferId>,
     pub paid_asset: Option<Name>,
     pub timeline: Vec<Step>,
-    pub accepted: Vec<TransferId>,
+    pub accepted: ThinVec<TransferId>,
     pub checkout: Option<Box<Checkout>>,
 }
 
@@ -46,7 +50,7 @@ impl Order {
             version: 1,
             transfer_id: None,
             paid_asset: None,
-            accepted: Vec::new(),
+            accepted: ThinVec::new(),
             timeline,
             ..self.clone()
         }

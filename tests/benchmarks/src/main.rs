@@ -103,6 +103,10 @@ fn main() -> anyhow::Result<()> {
     let lifecycle = |contestant, rows| {
         args.wants(rows).then(|| lifecycle::run(args, contestant, Shape::usual(payments))).transpose()
     };
+    if !args.smoke && !args.alone && args.wants(&["lifecycle_disk", "memory"]) {
+        // The broker is a JVM too, and whoever went first would pay for its warming up.
+        lifecycle::run(args, Contestant::OnKafka, Shape::usual(payments / 2))?;
+    }
     let ours = lifecycle(Contestant::OnKafka, &["lifecycle_disk", "memory"])?;
     let in_memory = lifecycle(Contestant::streams("memory", &[]), &["lifecycle", "embedded"])?;
     if let (Some(ours), Some(peer)) = (&ours, &in_memory) {

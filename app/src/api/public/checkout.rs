@@ -77,7 +77,7 @@ struct PublicTransfer {
     chain: String,
     asset: String,
     amount: Amount,
-    tx_hash: String,
+    tx_hash: Box<str>,
     explorer_url: Option<String>,
     status: TransferStatus,
     exception: Option<ExceptionKind>,

@@ -50,21 +50,24 @@ impl Orders {
         let wish = validate(tenant, request, &self.settings, turn.now)?;
         let (amount, places) = allocate(tenant, &wish, self.settings.auto, counters.orders, is_stalled, instructions)?;
         let timing = self.settings.timing;
+        if *self.last_accepted_assets != request.accepted_assets {
+            self.last_accepted_assets = request.accepted_assets.as_slice().into();
+        }
         let order = Order {
             id,
             org: tenant.org.clone(),
             env: tenant.env,
             number: turn.next(tenant, |counters| &mut counters.orders),
             merchant_order_id: request.merchant_order_id.as_str().into(),
-            idempotency_key: own_key.map(String::from),
+            idempotency_key: own_key.map(Box::from),
             request_digest,
             status: Status::Created,
             version: 1,
             amount,
             requested_amount: wish.amount,
-            accepted_assets: request.accepted_assets.clone(),
-            instructions: places,
-            metadata: request.metadata.clone(),
+            accepted_assets: self.last_accepted_assets.clone(),
+            instructions: places.as_slice().into(),
+            metadata: request.metadata.as_deref().map(Box::from),
             created_at: turn.now,
             expires_at: request.expires_at,
             valid_from: turn.now - timing.clock_skew,
@@ -77,7 +80,7 @@ impl Orders {
                 at: turn.now,
                 sequence: turn.next(tenant, |counters| &mut counters.events),
             }],
-            accepted: Vec::new(),
+            accepted: Default::default(),
             checkout: checkout.map(Box::new),
         };
         if let Some(key) = own_key {

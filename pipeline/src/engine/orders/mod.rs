@@ -4,19 +4,17 @@ mod allocate;
 mod cancel;
 mod create;
 mod expire;
+mod live;
 mod pay;
 mod validate;
 
 use std::{borrow::Cow, sync::Arc};
 
-use foldhash::HashMap;
-use smallvec::SmallVec;
 use stablepipe_schemas::{
-    Event, EventId, EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer,
-    TransferId,
+    AcceptedAsset, Event, EventId, EventType, Order, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer,
 };
 
-use self::expire::Deadlines;
+use self::{expire::Deadlines, live::Live};
 pub use self::{pay::point_at, validate::validate};
 use super::{
     Settings,
@@ -30,19 +28,27 @@ pub struct Orders {
     pub table: Table<Order>,
     settings: Arc<Settings>,
     request_keys: Table<RequestKey>,
-    /// The transfers that pay each order and are neither final nor reverted.
-    live: HashMap<OrderId, SmallVec<[TransferId; 1]>>,
+    live: Live,
+    /// Most orders accept what the one before did, and share its list.
+    last_accepted_assets: Arc<[AcceptedAsset]>,
     deadlines: Deadlines,
 }
 
 impl Orders {
     pub fn new(settings: Arc<Settings>) -> Self {
         let deadlines = Deadlines::new(&settings.chains);
-        Self { table: Table::default(), settings, request_keys: Table::default(), live: HashMap::default(), deadlines }
+        Self {
+            table: Table::default(),
+            settings,
+            request_keys: Table::default(),
+            live: Live::default(),
+            last_accepted_assets: Arc::default(),
+            deadlines,
+        }
     }
 
     pub fn resume(&mut self, transfers: &Table<Transfer>, instructions: &Instructions) {
-        self.index_live(transfers);
+        self.live = Live::of(transfers, &self.table);
         for order in self.table.held_rows().filter(|order| matches!(order.status, Status::Created | Status::Reverted)) {
             self.deadlines.arm(order, |place| instructions.is_open(order, place));
         }
@@ -91,7 +97,7 @@ fn announce(order: &Order, from_status: Option<Status>, cause: Cause, turn: &mut
         confirmations: cause.map(|(_, depth)| depth),
     };
     (turn.events, turn.announced) = (turn.events + 1, cause.map(|(transfer, _)| transfer.id));
-    let id = EventId::of_step(order, cause.map(|(transfer, _)| &*transfer.block_hash));
+    let id = EventId::of_step(order, cause.map(|(transfer, _)| transfer.block_hash.as_str()));
     turn.send(&Event {
         payment_order_id: Some(order.id),
         change: Some(change),

@@ -3,10 +3,7 @@
 use stablepipe_schemas::{Order, OrderId, Outcome, Reason, Row, Status, Transfer, TransferId, TransferStatus};
 
 use super::{Orders, advance};
-use crate::{
-    engine::{confirmation::Confirmation, instructions::Instructions, turn::Turn},
-    table::Table,
-};
+use crate::engine::{confirmation::Confirmation, instructions::Instructions, turn::Turn};
 
 impl Orders {
     /// Moves an order to the status of the most certain thing that pays it: an exact transfer, or all its accepted
@@ -24,7 +21,7 @@ impl Orders {
         if order.status == Status::Finalized {
             return Vec::new();
         }
-        let live = self.live.entry(id).or_default();
+        let mut live = self.live.take(order, &confirmation.transfers);
         if is_exact && !live.contains(&moved.id) {
             live.push(moved.id);
         }
@@ -36,11 +33,9 @@ impl Orders {
         let best =
             candidates.max_by_key(|it| (it.status, it.outcome == Outcome::Payment, Some(it.id) == order.transfer_id));
         let reached = best.map_or(TransferStatus::Reverted, |best| best.status);
-        if live.is_empty() {
-            self.live.remove(&id);
-        }
 
         point_at(order, best);
+        self.live.put(order, live);
         // Also if another transfer is left but has not passed the threshold: the order must not stay confirmed.
         if moved.status == TransferStatus::Reverted && reached < certainty(order.status) {
             advance(order, Status::Reverted, Reason::ChainReorg, Some((moved, 0)), turn);
@@ -71,25 +66,12 @@ impl Orders {
 
         let until = turn.now.max(best.block_time) + self.settings.timing.paid_quarantine;
         instructions.close(order, |_| true, until, turn);
-        let mut losers = self.live.remove(&id).unwrap_or_default();
+        let mut losers = self.live.take(order, &confirmation.transfers);
         if best.outcome == Outcome::Payment {
             losers.retain(|other| *other != best.id);
             losers.extend(order.accepted.drain(..));
         }
         losers.into_vec()
-    }
-
-    pub(super) fn index_live(&mut self, transfers: &Table<Transfer>) {
-        for transfer in transfers.held_rows().filter(|transfer| transfer.outcome == Outcome::Payment) {
-            self.live
-                .entry(transfer.payment_order_id.expect("a payment names its order"))
-                .or_default()
-                .push(transfer.id);
-        }
-        // The table's order is arbitrary, and a restart must not change what comes out.
-        for live in self.live.values_mut() {
-            live.sort_by_key(|id| transfers.held(id).map(|it| (it.detected_at, it.block_number, it.log_index, it.id)));
-        }
     }
 }
 

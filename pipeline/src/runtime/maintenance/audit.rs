@@ -248,7 +248,7 @@ impl Auditor<'_> {
                     PaidOrder {
                         transfer: order.transfer_id,
                         tuples: tuples.collect(),
-                        accepted: order.accepted,
+                        accepted: order.accepted.into(),
                         window,
                     },
                 );
