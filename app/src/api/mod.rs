@@ -109,7 +109,7 @@ impl Api {
         let started = Instant::now();
         loop {
             let shelf = Shelf::open(&*self.store, tenant).await?;
-            if shelf.has_all(count) {
+            if shelf.has_all(count).await? {
                 return Ok(shelf);
             }
             wait_for_projector(started).await?;

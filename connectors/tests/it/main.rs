@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod cleaner;
+mod lists;
 mod log;
 mod store;
 mod webhook;

@@ -9,9 +9,9 @@ use tokio::runtime::Runtime;
 
 crate::on_back_ends!([embedded, cql] [the_highest_version_wins, ranges_are_exact_and_ordered, owners_and_tables_are_apart, a_delete_takes_its_range_and_no_more]);
 
-static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-fn embedded(test: fn(&dyn Store, &str)) {
+pub fn embedded(test: fn(&dyn Store, &str)) {
     let directory = tempfile::tempdir().unwrap();
     test(&LocalStore::open(&LocalDisk::open(directory.path()).unwrap()).unwrap(), "owner");
 }

@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, num::NonZeroU8, ops::Range};
 
 use futures_util::future::try_join_all;
 
+use super::listing::read_rows;
 use crate::{
     Fault,
     ports::{Store, StoreRow, StoreTable},
 };
 
-const SHEET_ROWS: i64 = 1024;
+pub const SHEET_ROWS: i64 = 1024;
 const SHEETS_PER_READ: i64 = 1024;
 
 /// Zero marks a row that has not arrived yet.
@@ -43,6 +44,18 @@ pub async fn read(store: &dyn Store, table: StoreTable, owner: &str, rows: Range
     Ok(labels)
 }
 
+/// Each row in these sheets of a list, with its label, newest first.
+pub async fn read_sheets(
+    store: &dyn Store,
+    owner: &str,
+    sheets: Vec<i64>,
+) -> Result<impl Iterator<Item = (i64, u8)> + use<>, Fault> {
+    let sheets = read_rows(store, StoreTable::Records, &sheet_owner(owner), sheets.into_iter()).await?;
+    Ok(sheets.into_iter().rev().flat_map(|StoreRow { number, body, .. }| {
+        body.into_iter().enumerate().rev().map(move |(at, label)| (number * SHEET_ROWS + at as i64, label))
+    }))
+}
+
 /// What keeps a stale process from undoing a label.
 #[derive(Clone, Copy)]
 pub enum Freshness {
@@ -52,13 +65,14 @@ pub enum Freshness {
     Rising,
 }
 
+/// Returns the sheets that it wrote.
 pub async fn write(
     store: &dyn Store,
     table: StoreTable,
     owner: &str,
     labels: &BTreeMap<i64, Label>,
     freshness: Freshness,
-) -> Result<(), Fault> {
+) -> Result<Vec<StoreRow>, Fault> {
     let owner = sheet_owner(owner);
     let labels: Vec<_> = labels.iter().map(|(row, label)| (*row, label.get())).collect();
     let rewrite = async |labels: &[(i64, u8)]| {
@@ -78,7 +92,8 @@ pub async fn write(
     };
     let sheets: Vec<_> =
         labels.chunk_by(|left, right| left.0 / SHEET_ROWS == right.0 / SHEET_ROWS).map(rewrite).collect();
-    store.write(table, &owner, try_join_all(sheets).await?).await
+    let sheets = try_join_all(sheets).await?;
+    store.write(table, &owner, sheets.clone()).await.map(|()| sheets)
 }
 
 fn sheet_owner(owner: &str) -> String {

@@ -1,11 +1,15 @@
-//! Lists, newest first, with filters and totals. A list picks from the labels and the index, then reads only its page.
+//! Lists, newest first, with filters and totals. A list picks from the tallies, labels and index, then reads only its page.
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, ops::Range};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stablepipe_schemas::{Tenant, Topic};
 
-use super::{Listed, labels};
+use super::{
+    Listed,
+    labels::{self, SHEET_ROWS},
+    tallies::{self, Tally},
+};
 use crate::{
     Fault,
     ports::{Store, StoreRow, StoreTable},
@@ -18,45 +22,74 @@ pub struct Page<T> {
     pub total: usize,
 }
 
-/// One tenant's rows of one kind, as they stood when it was opened.
+/// One tenant's rows of one kind.
 pub struct Shelf<'a, L> {
     store: &'a dyn Store,
     owner: String,
-    /// By number.
-    labels: Vec<u8>,
+    /// As they stood when it was opened. The sheets may be ahead of them.
+    tallies: Vec<Tally>,
     kind: PhantomData<fn() -> L>,
 }
 
 impl<'a, L: Listed> Shelf<'a, L> {
     pub async fn open(store: &'a dyn Store, tenant: &Tenant) -> Result<Self, Fault> {
         let owner = owner(&L::TOPIC, tenant);
-        Ok(Self {
-            labels: labels::read_all(store, StoreTable::Records, &owner).await?,
-            store,
-            owner,
-            kind: PhantomData,
-        })
+        Ok(Self { tallies: tallies::read_all(store, &owner).await?, store, owner, kind: PhantomData })
     }
 
     /// Whether every row below `count` has arrived.
-    pub fn has_all(&self, count: i64) -> bool {
-        self.labels.get(..count as usize).is_some_and(|labels| !labels.contains(&0))
+    pub async fn has_all(&self, count: i64) -> Result<bool, Fault> {
+        let last = count / SHEET_ROWS;
+        let before: i64 = self.tallies.iter().filter(|it| it.sheet < last).map(|it| i64::from(it.count)).sum();
+        let rows = labels::read_sheets(self.store, &self.owner, vec![last]).await?;
+        Ok(before + rows.filter(|&(number, label)| number < count && label != 0).count() as i64 == count)
     }
 
     /// The numbers of the rows that fit any of `filters` and have `key`, newest first.
     pub async fn select(&self, filters: &[L::Filter], key: Option<&str>) -> Result<Vec<i64>, Fault> {
-        let all = 0..self.labels.len() as i64;
-        let keyed = match key {
-            Some(key) => Some(self.store.read(StoreTable::Index, &format!("{}/{key}", self.owner), all.clone()).await?),
-            None => None,
-        };
+        // One more, which `has_all` may have seen.
+        let sheet_count = self.tallies.last().map_or(0, |last| last.sheet + 1) + 1;
+        let Some(key) = key else { return self.select_in((0..sheet_count).collect(), filters).await };
+        let index = format!("{}/{key}", self.owner);
+        let keyed = self.store.read(StoreTable::Index, &index, 0..sheet_count * SHEET_ROWS).await?;
+        let mut sheets: Vec<_> = keyed.iter().map(|row| row.number / SHEET_ROWS).collect();
+        sheets.dedup();
+        let mut numbers = self.select_in(sheets, filters).await?;
+        numbers.retain(|number| keyed.binary_search_by_key(number, |row| row.number).is_ok());
+        Ok(numbers)
+    }
+
+    async fn select_in(&self, sheets: Vec<i64>, filters: &[L::Filter]) -> Result<Vec<i64>, Fault> {
+        let (fits, rows) = (Self::test_for(filters), labels::read_sheets(self.store, &self.owner, sheets).await?);
+        Ok(rows.filter(|(_, label)| fits(*label)).map(|(number, _)| number).collect())
+    }
+
+    /// The stretch of the selection that holds `places`, and how many rows lie before and after it.
+    async fn select_around(
+        &self,
+        filters: &[L::Filter],
+        places: Range<usize>,
+    ) -> Result<(usize, Vec<i64>, usize), Fault> {
+        let (fits, mut sheets) = (Self::test_for(filters), Vec::new());
+        let (mut before, mut within, mut after) = (0, 0, 0);
+        for tallies in self.tallies.chunk_by(|left, right| left.sheet == right.sheet).rev() {
+            let count: usize = tallies.iter().filter(|it| fits(it.label)).map(|it| usize::from(it.count)).sum();
+            if before + within + count <= places.start {
+                before += count;
+            } else if before + within >= places.end {
+                after += count;
+            } else if count > 0 {
+                within += count;
+                sheets.push(tallies[0].sheet);
+            }
+        }
+        Ok((before, self.select_in(sheets, filters).await?, after))
+    }
+
+    fn test_for(filters: &[L::Filter]) -> impl Fn(u8) -> bool + use<L> {
         let mut is_wanted = [false; 256];
         filters.iter().for_each(|filter| is_wanted[usize::from(L::code(*filter)) + 1] = true);
-        let fits = |number: &i64| is_wanted[usize::from(self.labels[*number as usize])];
-        Ok(match keyed {
-            Some(rows) => rows.iter().rev().map(|row| row.number).filter(fits).collect(),
-            None => all.rev().filter(fits).collect(),
-        })
+        move |label| is_wanted[usize::from(label)]
     }
 
     /// `numbers` descend.
@@ -72,15 +105,18 @@ impl<'a, L: Listed> Shelf<'a, L> {
         offset: usize,
         limit: usize,
     ) -> Result<Page<L>, Fault> {
-        let numbers = self.select(filters, key).await?;
-        let rest = numbers.get(offset..).unwrap_or_default();
+        let (before, numbers, after) = match key {
+            Some(_) => (0, self.select(filters, key).await?, 0),
+            None => self.select_around(filters, offset..offset.saturating_add(limit)).await?,
+        };
+        let rest = numbers.get(offset - before..).unwrap_or_default();
         let mut items = self.read(&rest[..limit.min(rest.len())]).await?;
         // A row can be a moment ahead of its label, and can have lost the key.
         items.retain(|item| {
             filters.iter().any(|filter| L::code(*filter) == L::code(item.filter()))
                 && key.is_none_or(|key| item.keys().iter().any(|own| own == key))
         });
-        Ok(Page { items, total: numbers.len() })
+        Ok(Page { items, total: before + numbers.len() + after })
     }
 }
 

@@ -15,6 +15,7 @@ mod projector;
 mod rows;
 mod session;
 mod supervisor;
+mod tallies;
 mod verifier;
 pub mod webhooks;
 

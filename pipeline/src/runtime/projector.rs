@@ -19,6 +19,7 @@ use super::{
     listing::owner,
     meters::Meters,
     supervisor::TICK,
+    tallies,
 };
 use crate::{
     Batch, Fault,
@@ -57,11 +58,23 @@ pub(super) trait Observer: Sync {
         Ok(())
     }
 
+    /// The least time from one round of batches to the next, unless one was full.
+    fn pace(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// The owner's rows can be read, up to `last`.
     fn written(&self, _owner: &Owner, _last: i64) {}
 }
 
-impl Observer for () {}
+struct Lists;
+
+impl Observer for Lists {
+    /// A batch costs the store five calls however small it is, and a list may trail by a moment.
+    fn pace(&self) -> Duration {
+        Duration::from_millis(25)
+    }
+}
 
 /// Where a record goes.
 pub(super) struct Place {
@@ -97,7 +110,7 @@ pub fn start_projector(supervisor: &mut Supervisor, log: Arc<dyn Log>, store: Ar
 }
 
 pub async fn run_projector(shard: i32, log: &dyn Log, store: &dyn Store, job: &Job) -> Result<(), Fault> {
-    Projector::open(&LISTS, PROJECTOR_GROUP, shard, log, store, job).await?.run(&(), job).await
+    Projector::open(&LISTS, PROJECTOR_GROUP, shard, log, store, job).await?.run(&Lists, job).await
 }
 
 pub(super) struct Projector<'a> {
@@ -141,12 +154,12 @@ impl<'a> Projector<'a> {
         let (mut committed, mut committed_at, meters) = (self.next.clone(), Instant::now(), Meters::new(job));
         job.report(Ok(()));
         while !job.is_stopping() {
-            let mut is_idle = true;
+            let (mut largest, started) = (0, Instant::now());
             for input in 0..self.projections.len() {
                 let Some(copied) = job.unless_stopped(self.copy_some(input, observer, &meters)).await else {
                     return Ok(());
                 };
-                is_idle &= !copied?;
+                largest = largest.max(copied?);
             }
             if self.next != committed && committed_at.elapsed() > COMMIT_INTERVAL {
                 for (partition, offset) in &self.next {
@@ -155,16 +168,18 @@ impl<'a> Projector<'a> {
                 self.writer.commit(&Batch::default(), &self.next)?;
                 (committed, committed_at) = (self.next.clone(), Instant::now());
             }
-            if is_idle {
+            if largest == 0 {
                 meters.idle();
                 self.reader.idle(TICK).await?;
+            } else if largest < BATCH_RECORDS && started.elapsed() < observer.pace() {
+                tokio::time::sleep_until(started + observer.pace()).await;
             }
         }
         Ok(())
     }
 
-    /// False if there was nothing.
-    async fn copy_some(&mut self, input: usize, observer: &impl Observer, meters: &Meters) -> Result<bool, Fault> {
+    /// Returns how many records it copied.
+    async fn copy_some(&mut self, input: usize, observer: &impl Observer, meters: &Meters) -> Result<u64, Fault> {
         let (Projection { topic, table, place }, next) = (&self.projections[input], &mut self.next[input].1);
         let (mut batch, mut count, mut last_at) = (BTreeMap::<Owner, Changes>::new(), 0, None);
         while count < BATCH_RECORDS {
@@ -181,7 +196,7 @@ impl<'a> Projector<'a> {
             changes.labels.insert(number, label);
         }
         if count == 0 {
-            return Ok(false);
+            return Ok(0);
         }
         observer.before_writing()?;
         let (store, started) = (self.store, Instant::now());
@@ -191,7 +206,7 @@ impl<'a> Projector<'a> {
         });
         writes.buffer_unordered(TENANTS_IN_FLIGHT).try_collect::<()>().await?;
         meters.committed(count, last_at, started);
-        Ok(true)
+        Ok(count)
     }
 }
 
@@ -228,6 +243,7 @@ impl Changes {
                 .write_all(if table == StoreTable::Events { StoreTable::EventIndex } else { StoreTable::Index }, index)
                 .await?;
         }
-        labels::write(store, table, owner, &self.labels, Freshness::Version(self.version)).await
+        let sheets = labels::write(store, table, owner, &self.labels, Freshness::Version(self.version)).await?;
+        if table == StoreTable::Records { tallies::write(store, owner, &sheets).await } else { Ok(()) }
     }
 }

@@ -90,6 +90,6 @@ impl Recovery<'_> {
         }
         let version = Freshness::Version(self.log.offsets(partition, End::Stable)?.start);
         let stand_ins = lost.map(|number| (number, label_of(EventType::Lost))).collect();
-        labels::write(&*self.store, StoreTable::Events, owner, &stand_ins, version).await
+        labels::write(&*self.store, StoreTable::Events, owner, &stand_ins, version).await.map(drop)
     }
 }

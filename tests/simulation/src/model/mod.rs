@@ -72,9 +72,11 @@ async fn check_through_the_product(world: &World, outputs: &Outputs) -> anyhow::
     let mut listed = BTreeMap::new();
     for tenant in outputs.orders.values().map(Order::tenant).collect::<std::collections::BTreeSet<_>>() {
         let shelf = Shelf::<Order>::open(&*process.store, &tenant).await?;
-        listed.extend(
-            shelf.read(&shelf.select(Status::ALL, None).await?).await?.into_iter().map(|order| (order.id, order)),
-        );
+        for status in Status::ALL {
+            let page = shelf.page(&[*status], None, 0, usize::MAX).await?;
+            ensure!(page.total == page.items.len(), "promise 8: a list's total is wrong");
+            listed.extend(page.items.into_iter().map(|order| (order.id, order)));
+        }
     }
     ensure!(listed == outputs.orders, "promise 8: the lists differ from payment.orders");
     let (directory, job) = (Directory::open(process.ports.log.clone())?, Job::new("audit", Handle::current()));
