@@ -168,7 +168,7 @@ impl<R: Row> Table<R> {
     }
 
     /// Also calls `introduce` for each row that is written for the first time.
-    pub fn flush_with(&mut self, out: &mut Batch, flush: Flush, introduce: impl Fn(&R, &mut Batch)) {
+    pub fn flush_with(&mut self, out: &mut Batch, flush: Flush, mut introduce: impl FnMut(&R, &mut Batch)) {
         if flush == Flush::All {
             self.announced.append(&mut self.aged);
         } else if self.announced.len() > 2 * self.slots.len() {

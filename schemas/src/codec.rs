@@ -243,10 +243,11 @@ schemas! {
         33 Claims => None,
         34 ChainHalt => None,
         35 Rest => None,
+        36 Quarantine => None,
     }
     parts {
-        AcceptedAsset Attempt BlockHeader BlockPoint CancelOrder Checkout CreateOrder DeliveryReport EndpointSecret EvmLog
-        PaymentInstruction PoolLevel Refusal ReplaySubject Resolution SplTransfer StatusChange Step Subscription
-        WatchedToken XpubSource
+        AcceptedAsset Attempt BlockHeader BlockPoint CancelOrder Checkout ClosedInstruction CreateOrder DeliveryReport
+        EndpointSecret EvmLog PaymentInstruction PoolLevel Refusal ReplaySubject Resolution SplTransfer StatusChange
+        Step Subscription WatchedToken XpubSource
     }
 }

@@ -44,6 +44,7 @@ ids! {
     KeyId = "key_",
     /// A six-tuple, less the tenant that its address implies.
     StrayId = "str_",
+    QuarantineId = "qua_",
     RefundId = "ref_",
     LinkId = "pl_",
     /// It has the bytes of its order's id.

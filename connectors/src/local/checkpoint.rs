@@ -30,13 +30,13 @@ fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
         KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
     };
     let options = match reads {
-        Reads::ByKey => merging(8)
+        Reads::ByKey => merging(12)
             .with_kv_separation(Some(
                 KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
             ))
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false])),
         Reads::ByScan => {
-            merging(48).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
+            merging(24).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
         }
     };
     disk.keyspace(&format!("checkpoint.{name}"), options)

@@ -53,7 +53,7 @@ impl Stages {
         for (tier, frontier) in self.confirmation.frontiers(name).into_iter().enumerate() {
             let Some(frontier) = frontier else { continue };
             self.orders.expire(name, tier, frontier.time, &mut self.instructions, turn);
-            self.instructions.release(name, frontier.time, turn);
+            self.instructions.release(name, frontier.time, turn.out);
         }
         Ok(Applied::Fully)
     }

@@ -133,8 +133,9 @@ impl Stages {
         table.addresses.levels(&tenant).all(|(level, has_shared)| {
             let grows =
                 self.pool_states.held(&(tenant.clone(), level.chain.clone())).is_some_and(|it| it.source.is_some());
-            let is_clear =
-                |account| grows || table.on(account, link.amount..=link.amount).all(|near| *near.chain != level.chain);
+            let is_clear = |account| {
+                grows || table.holds.on(account, link.amount..=link.amount).all(|near| *near.chain != level.chain)
+            };
             has_shared
                 || link.accepted_assets.iter().all(|pair| pair.chain != level.chain)
                 || 2.0 * level.available as f64 * table.addresses.share_of_pool(&tenant, &level.chain, is_clear)

@@ -26,7 +26,7 @@ pub fn judge(
     orders: &mut Table<Order>,
     archive: &dyn Archive,
 ) -> Result<Verdict, Fault> {
-    let exact = instructions.exact(account, transfer.amount, &transfer.chain, transfer.contract);
+    let exact = instructions.holds.exact(account, transfer.amount, &transfer.chain, transfer.contract);
     let exact = exact.filter(|hold| hold.valid_from() <= transfer.block_time);
     if exact.is_none() && transfer.amount < Amount::CENT {
         return Ok(Verdict::Dust);
@@ -36,7 +36,7 @@ pub fn judge(
     };
     let order = orders.fetch(&id, archive)?;
     let order = order.ok_or_else(|| Fault::Halt(format!("an instruction names {id}, which payment.orders lacks")))?;
-    if exact.is_some_and(|hold| hold.is_open) && transfer.block_time <= order.valid_until {
+    if exact.is_some_and(|hold| hold.is_open()) && transfer.block_time <= order.valid_until {
         return Ok(Verdict::Pays(id));
     }
     Ok(unpaying(transfer, mistake(transfer, order), Some(id), instructions))
@@ -55,12 +55,12 @@ pub fn unpaying(transfer: &Transfer, kind: ExceptionKind, order: Option<OrderId>
 /// The order that the payer most likely meant.
 fn nearest_order(transfer: &Transfer, account: Account, instructions: &Instructions) -> Option<OrderId> {
     let existed = |near: &Neighbour| near.hold.valid_from() <= transfer.block_time;
-    let within = |amounts| instructions.on(account, amounts).filter(existed);
+    let within = |amounts| instructions.holds.on(account, amounts).filter(existed);
     let (amount, any_amount) = (transfer.amount, Amount::ZERO..=Amount::MAX);
     if !instructions.addresses.is_shared(account) {
         // The latest, but an address can be open on two chains for two orders.
         let likelihood = |near: &Neighbour| {
-            let open = near.hold.is_open;
+            let open = near.hold.is_open();
             (open && near.amount == amount, open && near.chain == transfer.chain, open, near.hold.valid_from())
         };
         return within(any_amount).max_by_key(likelihood).map(|near| near.hold.order);

@@ -24,8 +24,8 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use stablepipe_schemas::{
     Amount, ChainProgress, ChainRecord, Claims, Contents, Counters, DeathNotice, Endpoint, Event, Instruction,
-    ManagedAddress, Name, Order, PaymentException, PaymentLink, Policy, PoolState, Record, Refund, RefundTally,
-    RequestKey, Rest, Row, Stray, Timestamp, Topic, Transfer,
+    ManagedAddress, Name, Order, PaymentException, PaymentLink, Policy, PoolState, Quarantine, Record, Refund,
+    RefundTally, RequestKey, Rest, Row, Stray, Timestamp, Topic, Transfer,
 };
 
 use self::{
@@ -174,6 +174,8 @@ impl Stage for Engine {
             stages.instructions.addresses.insert(&ManagedAddress::decode(row)?);
         } else if Instruction::is(row) {
             stages.instructions.restore(&Instruction::decode(row)?)?;
+        } else if Quarantine::is(row) {
+            stages.instructions.restore_quarantine(&Quarantine::decode(row)?)?;
         } else if Order::is(row) {
             stages.orders.table.restore(Order::decode(row)?);
         } else if Transfer::is(row) {
@@ -214,16 +216,17 @@ impl Stage for Engine {
         self.stages.confirmation.start_clocks(context.now);
         let turn = &mut Turn::new(context, &mut self.counters);
         self.stages.end_rest_if_due(turn);
-        match topic {
-            Topic::ChainRaw(chain) => return self.stages.on_chain(chain, ChainRecord::decode(&message.value)?, turn),
-            Topic::Commands => self.stages.on_command(message, self.shard, self.shards, turn)?,
-            _ => self.stages.on_request(message, turn)?,
-        }
-        Ok(Applied::Fully)
+        let applied = match topic {
+            Topic::ChainRaw(chain) => self.stages.on_chain(chain, ChainRecord::decode(&message.value)?, turn),
+            Topic::Commands => self.stages.on_command(message, self.shard, self.shards, turn).map(|()| Applied::Fully),
+            _ => self.stages.on_request(message, turn).map(|()| Applied::Fully),
+        };
+        self.stages.instructions.quarantines.write_begun(turn.out);
+        applied
     }
 
     fn flush(&mut self, out: &mut Batch, flush: Flush) {
-        self.stages.orders.flush(&self.stages.instructions, out, flush);
+        self.stages.orders.flush(&mut self.stages.instructions, out, flush);
         self.stages.confirmation.flush(out, flush);
         self.stages.exceptions.table.flush(out, flush);
         self.stages.exceptions.strays.flush(out, flush);
@@ -238,7 +241,7 @@ impl Stage for Engine {
     }
 
     fn shed(&mut self, out: &mut Batch) {
-        self.stages.orders.flush(&self.stages.instructions, out, Flush::Due);
+        self.stages.orders.flush(&mut self.stages.instructions, out, Flush::Due);
         self.stages.confirmation.transfers.flush(out, Flush::Due);
     }
 

@@ -180,7 +180,11 @@ impl Stages {
         // A single address serves other orders during a quarantine, and one of their payers may be late.
         let is_alone = addresses.find(transfer.env, &transfer.address).is_some_and(|account| {
             !addresses.is_shared(account)
-                && self.instructions.on(account, Amount::ZERO..=Amount::MAX).all(|near| near.hold.order == order.id)
+                && self
+                    .instructions
+                    .holds
+                    .on(account, Amount::ZERO..=Amount::MAX)
+                    .all(|near| near.hold.order == order.id)
         });
         let amount_fits =
             transfer.amount == order.amount || (transfer.amount > order.amount && policy.accept_overpaid && is_alone);

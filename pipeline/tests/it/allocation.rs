@@ -35,10 +35,12 @@ fn a_six_tuple_rests_for_an_hour_once_paid_and_a_day_otherwise() {
         }
         shop.wait(minutes(rest - 1));
         shop.mine_until_final();
+        shop.restart();
+        assert_eq!((shop.all::<Instruction>().len(), shop.all::<Quarantine>().len()), (0, 1));
         assert_eq!(shop.order_with("25", |_| {}).unwrap_err().code, RefusalCode::NoAvailableAddress);
         shop.wait(minutes(1));
         shop.mine_until_final();
-        assert_eq!(shop.all::<Instruction>(), []);
+        assert_eq!(shop.all::<Quarantine>(), []);
         assert_eq!(only_address(&shop.order("25")), address(1));
     }
 }

@@ -62,7 +62,7 @@ fn play(seed: u64, is_disturbed: bool) -> Shop {
             _ => shop.mine(chain, random.random_range(1..6)),
         }
         if is_disturbed {
-            shop.defers_commits = disturbance.random();
+            (shop.defers_commits, shop.sheds) = disturbance.random();
             shop.flush = if disturbance.random_ratio(1, 30) { Flush::All } else { Flush::Due };
             if disturbance.random_ratio(1, 4) {
                 shop.age_rows();

@@ -69,6 +69,7 @@ pub struct Shop {
     pub sent: Vec<(stablepipe_pipeline::ports::Partition, Vec<u8>)>,
     /// While set, chain records share one transaction.
     pub defers_commits: bool,
+    pub sheds: bool,
     pub flush: Flush,
     /// How many events the rows are known to reflect, and how many there were when rows last aged.
     events_flushed: usize,
@@ -116,6 +117,7 @@ impl Shop {
             events: Vec::new(),
             sent: Vec::new(),
             defers_commits: false,
+            sheds: false,
             flush: Flush::All,
             events_flushed: 0,
             events_aged: 0,
@@ -134,12 +136,23 @@ impl Shop {
         self.engine.apply(&topic, &message, context)?;
         if !(self.defers_commits && matches!(topic, Topic::ChainRaw(_))) {
             self.commit();
+        } else if self.sheds {
+            self.engine.shed(&mut self.out);
+            self.send();
         }
         Ok(())
     }
 
     pub fn commit(&mut self) {
         self.engine.flush(&mut self.out, self.flush);
+        if self.send().is_full() {
+            self.commit();
+        } else if self.flush == Flush::All {
+            self.events_flushed = self.events.len();
+        }
+    }
+
+    fn send(&mut self) -> Batch {
         let out = std::mem::take(&mut self.out);
         for record in out.iter() {
             let (key, value) =
@@ -160,11 +173,7 @@ impl Shop {
                 None => self.sent.push((record.partition.clone(), value)),
             }
         }
-        if out.is_full() {
-            self.commit();
-        } else if self.flush == Flush::All {
-            self.events_flushed = self.events.len();
-        }
+        out
     }
 
     pub fn age_rows(&mut self) {

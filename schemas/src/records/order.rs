@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
 use crate::{
-    Address, Amount, Checkout, Env, Fingerprint, Name, OrderId, Row, Timestamp, Topic, TransferId,
+    Address, Amount, Checkout, Env, Fingerprint, Name, OrderId, QuarantineId, Row, Timestamp, Topic, TransferId,
     codec::{keyed_by_id, push_text},
     tenant::has_tenant,
     text::text_enum,
@@ -132,7 +132,7 @@ pub struct PaymentInstruction {
     pub address: Address,
 }
 
-/// A six-tuple that is open or in quarantine.
+/// A six-tuple that can be paid.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Instruction {
     pub org: Name,
@@ -145,7 +145,6 @@ pub struct Instruction {
     pub payment_order_id: OrderId,
     pub valid_from: Timestamp,
     pub valid_until: Timestamp,
-    pub quarantined_until: Option<Timestamp>,
 }
 
 /// Org, environment, chain, token contract, address and amount.
@@ -171,4 +170,26 @@ impl Row for Instruction {
     }
 }
 
-has_tenant!(Order, Instruction);
+/// Six-tuples that stay out of use until the same time. A block's payments share one, which spares a record for each.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Quarantine {
+    pub id: QuarantineId,
+    pub org: Name,
+    pub env: Env,
+    pub chain: Name,
+    pub until: Timestamp,
+    pub instructions: Vec<ClosedInstruction>,
+}
+
+keyed_by_id!(Quarantine, QuarantineId, EngineState, |_| true);
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct ClosedInstruction {
+    pub contract: Address,
+    pub address: Address,
+    pub amount: Amount,
+    pub payment_order_id: OrderId,
+    pub valid_from: Timestamp,
+}
+
+has_tenant!(Order, Instruction, Quarantine);

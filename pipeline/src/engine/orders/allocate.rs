@@ -89,7 +89,7 @@ impl Search<'_> {
         let account = table.addresses.find(self.tenant.env, &place.address).expect("it was just picked");
         let fees = ROUND_FEES.iter().map(|cents| Amount::CENT.times(*cents));
         let mut others = fees.flat_map(|fee| [amount.saturating_add(fee), amount.saturating_sub(fee)]);
-        others.any(|other| table.on(account, other..=other).any(|near| near.hold.is_open))
+        others.any(|other| table.holds.on(account, other..=other).any(|near| near.hold.is_open()))
     }
 
     fn has_free_address(&mut self, chain: &Chain) -> bool {
@@ -108,7 +108,7 @@ impl Search<'_> {
             let account = match self.named {
                 Some(account) => {
                     let is_free = table.addresses.free_as(account, name).is_some_and(|mode| modes.contains(&mode));
-                    (is_free && table.have_room(account, amount, name, contract)).then_some(account)
+                    (is_free && table.holds.have_room(account, amount, name, contract)).then_some(account)
                 }
                 None => modes.iter().find_map(|&mode| table.pick(self.tenant, mode, amount, name, contract)),
             };

@@ -44,7 +44,7 @@ impl Orders {
         self.deadlines.disarm(order);
         // A payer may act on the instruction until its window ends, however short the quarantine is set.
         let until = (turn.now + self.settings.timing.quarantine).max(order.valid_until);
-        instructions.close(order, |_| true, until, turn);
+        instructions.close(order, |_| true, until, turn.out);
         advance(order, end, reason, None, turn);
         Ok(order.clone())
     }

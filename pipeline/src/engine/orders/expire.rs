@@ -24,7 +24,7 @@ impl Orders {
             // Written even if it stays open, as no event tells of a closed instruction.
             let order = self.table.edit(&id);
             let until = turn.now.max(order.valid_until) + self.settings.timing.quarantine;
-            instructions.close(order, |ending| ending == chain, until, turn);
+            instructions.close(order, |ending| ending == chain, until, turn.out);
             if !instructions.any_open(order) {
                 advance(order, Status::Expired, Reason::DeadlinePassed, None, turn);
             }

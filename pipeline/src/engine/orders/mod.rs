@@ -59,7 +59,7 @@ impl Orders {
     }
 
     /// An order's row and those of its instructions first appear together.
-    pub fn flush(&mut self, instructions: &Instructions, out: &mut Batch, flush: Flush) {
+    pub fn flush(&mut self, instructions: &mut Instructions, out: &mut Batch, flush: Flush) {
         self.table.flush_with(out, flush, |order, out| instructions.write_open(order, out));
         self.request_keys.flush(out, flush);
     }

@@ -65,7 +65,7 @@ impl Orders {
         }
 
         let until = turn.now.max(best.block_time) + self.settings.timing.paid_quarantine;
-        instructions.close(order, |_| true, until, turn);
+        instructions.close(order, |_| true, until, turn.out);
         let mut losers = self.live.take(order, &confirmation.transfers);
         if best.outcome == Outcome::Payment {
             losers.retain(|other| *other != best.id);

@@ -75,6 +75,8 @@ fn shards_of(topic: &Topic, Message { key, value, .. }: &Message, shards: i32) -
             Counters,
             Policy,
             PoolState,
+            Quarantine,
+            Quarantine,
             Endpoint
         ),
     };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use stablepipe_schemas::{Address, Instruction, ManagedAddress, Name, OrderId, Record, Timestamp, Topic};
 
 use crate::{
@@ -16,8 +17,13 @@ pub struct Roster<'a> {
     job: &'a Job,
     partitions: Vec<Partition>,
     reader: Box<dyn Reader>,
-    deadlines: BTreeMap<(Timestamp, OrderId, Address), Address>,
+    deadlines: BTreeMap<Deadline, Address>,
+    /// By the key of the instruction's record, which is all that its tombstone has.
+    open: HashMap<Vec<u8>, Deadline>,
 }
+
+/// The end of a window, its order and the token.
+type Deadline = (Timestamp, OrderId, Address);
 
 impl<'a> Roster<'a> {
     pub fn new(chain: &'a Name, log: &'a dyn Log, job: &'a Job) -> Result<Self, Fault> {
@@ -25,7 +31,7 @@ impl<'a> Roster<'a> {
         let partitions: Vec<_> = (0..log.shards()).flat_map(of_shard).collect();
         let start = |partition: &Partition| Ok((partition.clone(), log.offsets(partition, End::Stable)?.start));
         let reader = log.reader(&partitions.iter().map(start).collect::<Result<Vec<_>, Fault>>()?)?;
-        Ok(Self { chain, log, job, partitions, reader, deadlines: BTreeMap::new() })
+        Ok(Self { chain, log, job, partitions, reader, deadlines: BTreeMap::new(), open: HashMap::default() })
     }
 
     /// Reads all that is committed, and returns the chain's addresses in it.
@@ -41,16 +47,14 @@ impl<'a> Roster<'a> {
                 };
                 if partition.topic == Topic::Addresses {
                     addresses.extend(Some(ManagedAddress::decode(&message.value)?).filter(|it| it.chain == self.chain));
-                } else if message.key.split(|byte| *byte == b'/').nth(2) == Some(self.chain.as_bytes())
-                    && !message.value.is_empty()
-                {
-                    let it = Instruction::decode(&message.value)?;
-                    let key = (it.valid_until, it.payment_order_id, it.contract);
-                    if it.quarantined_until.is_none() {
-                        self.deadlines.insert(key, it.address)
-                    } else {
-                        self.deadlines.remove(&key)
-                    };
+                } else if message.key.split(|byte| *byte == b'/').nth(2) == Some(self.chain.as_bytes()) {
+                    self.open.remove(&message.key).and_then(|closed| self.deadlines.remove(&closed));
+                    if !message.value.is_empty() {
+                        let it = Instruction::decode(&message.value)?;
+                        let deadline = (it.valid_until, it.payment_order_id, it.contract);
+                        self.deadlines.insert(deadline, it.address);
+                        self.open.insert(message.key, deadline);
+                    }
                 }
             }
         }
