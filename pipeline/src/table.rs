@@ -194,6 +194,10 @@ impl<R: Row> Table<R> {
                 entry.remove();
             }
         }
+        // Rows mostly close in the order in which they came.
+        for list in [&mut self.aged, &mut self.announced] {
+            while list.pop_front_if(|id| !self.slots.contains_key(id)).is_some() {}
+        }
     }
 
     /// Hands over the open rows that the checkpoint lacks. Call it after a full flush.

@@ -30,7 +30,7 @@ fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
         KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
     };
     let options = match reads {
-        Reads::ByKey => merging(12)
+        Reads::ByKey => merging(16)
             .with_kv_separation(Some(
                 KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
             ))
