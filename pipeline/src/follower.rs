@@ -186,7 +186,7 @@ impl Follower {
     }
 
     /// The mark need not be among the held blocks. The caller has checked each of those below it.
-    pub fn mark_between(&mut self, mark: BlockHeader, out: &mut Batch) {
+    pub fn mark_checked(&mut self, mark: BlockHeader, out: &mut Batch) {
         if mark.number < self.cursor.next && Some(mark.number) > self.cursor.finalized && !self.contradicts(&mark) {
             if self.hash_at(mark.number).is_none() {
                 self.remember(&mark, &Contents::default(), out);

@@ -139,7 +139,7 @@ impl<'a> Watcher<'a> {
         }
         let floors = self.owners.iter().map(|owner| owner.floor);
         follower.set_swept(Some(floors.fold(mark.number - SLOTS_LISTED_AGAIN, i64::min).max(swept)));
-        follower.mark_between(mark, out);
+        follower.mark_checked(mark, out);
         self.unwitnessed
             .retain(|slot, _| follower.hash_at(*slot).is_some() && Some(*slot) > follower.cursor().finalized);
         Ok(())

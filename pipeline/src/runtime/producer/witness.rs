@@ -65,19 +65,19 @@ pub async fn finalize(
             return Err(disagreement(nodes, witness, number));
         }
         let differs = ours.digest != theirs.contents.digest();
+        // Our copy gives way only when two nodes agree on another. Until then the chain holds here.
         if differs || number < own_from {
             let again = nodes.current().blocks(Span::of(number, number)).try_next().await?;
             if again.is_none_or(|again| again.gist() != theirs.gist()) {
                 return Err(disagreement(nodes, witness, number));
             }
         }
-        // Our copy gives way only when two nodes agree on another. Until then the chain holds here.
         if differs {
             let kept = follower.held(..number).next_back().map_or(number - 1, |it| it.header.number);
             follower.roll_back(kept, out);
             return Ok(true);
         }
-        follower.mark_between(ours.header.clone(), out);
+        follower.mark_checked(ours.header.clone(), out);
         count += 1;
     }
     Ok(count == BLOCKS_PER_STEP)
