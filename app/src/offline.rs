@@ -85,7 +85,10 @@ impl Offline {
             Self::Restore { file, rest, .. } => restore(config, &file, rest),
             Self::Import { from, .. } => import(config, &from, job, tokio),
             Self::Rebuild(_) => {
-                rewind_projectors(&*open()?.ports.log)?;
+                let Backend { ports, store, .. } = open()?;
+                rewind_projectors(&*ports.log)?;
+                // A sheet or a tally that was rewritten after a loss lacks rows, and would outrank their replay.
+                tokio.block_on(store.expect("it was asked for").clear(StoreTable::Records))?;
                 println!("The next start writes the query tables again.");
                 Ok(())
             }

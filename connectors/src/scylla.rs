@@ -67,6 +67,7 @@ struct Statements {
     insert: PreparedStatement,
     select: PreparedStatement,
     delete: PreparedStatement,
+    truncate: String,
 }
 
 impl ScyllaStore {
@@ -96,6 +97,7 @@ impl ScyllaStore {
                     insert: prepare(insert).await?,
                     select: prepare(select).await?,
                     delete: prepare(delete).await?,
+                    truncate: format!("TRUNCATE {name}"),
                 },
             );
         }
@@ -152,6 +154,11 @@ impl Store for ScyllaStore {
             deleted.await.map_err(Fault::retry("deleting from ScyllaDB"))?;
         }
         Ok(())
+    }
+
+    async fn clear(&self, table: StoreTable) -> Result<(), Fault> {
+        let truncated = self.session.query_unpaged(self.statements[&table].truncate.as_str(), ()).await;
+        truncated.map(drop).map_err(Fault::retry(format!("emptying {}", table.name())))
     }
 }
 

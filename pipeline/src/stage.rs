@@ -39,7 +39,7 @@ pub trait Stage {
 
     fn apply(&mut self, topic: &Topic, message: &Message, context: Context) -> Result<Applied, Fault>;
 
-    /// Writes each changed row, once. If it leaves `out` full there may be more: empty it and call again.
+    /// Writes each changed row. If it leaves `out` full there may be more: empty it and call again.
     fn flush(&mut self, out: &mut Batch, flush: Flush);
 
     /// A part of `flush`, for the middle of a transaction: writes the rows that it is done with, to free their memory.

@@ -127,8 +127,15 @@ def test_the_query_tables_are_rebuilt_from_the_topics(backend, rig):
     server.stop()
     assert "Nothing was lost" in succeeded(offline(server, "recover"))
     if keyspace := rig.deployment.keyspace:
+        owners = {row.owner for row in keyspace.execute("SELECT owner FROM {keyspace}.records")}
+        owners = [owner for owner in owners if owner.endswith("/tallies")]
+        assert owners
         for table in "records", "record_keys":
             keyspace.execute(f"TRUNCATE {{keyspace}}.{table}")
+        # As if the projector had gone on after the loss: a row that counts nothing, and outranks the replay.
+        for owner in owners:
+            insert = "INSERT INTO {keyspace}.records (owner, bucket, number, body) VALUES (%s, 0, 0, 0x)"
+            keyspace.execute(insert + " USING TIMESTAMP 1000000", owner)
 
     succeeded(offline(server, "rebuild"))
 

@@ -85,6 +85,14 @@ impl Store for LocalStore {
         let keys = numbered_key(&name, numbers.start)..numbered_key(&name, numbers.end);
         self.off_thread(|store| store.rows.range(keys).try_for_each(|entry| store.rows.remove(entry.key()?))).await
     }
+
+    async fn clear(&self, table: StoreTable) -> Result<(), Fault> {
+        self.off_thread(move |store| {
+            store.rows.prefix(name(table, "")).try_for_each(|entry| store.rows.remove(entry.key()?))?;
+            store.disk.database.persist(fjall::PersistMode::SyncData)
+        })
+        .await
+    }
 }
 
 fn row(key: &[u8], value: &[u8]) -> StoreRow {

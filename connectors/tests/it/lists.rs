@@ -7,7 +7,7 @@ use serde_json::json;
 use stablepipe_connectors::local::{LocalDisk, LocalLog};
 use stablepipe_pipeline::{
     Batch,
-    ports::{Log, Store},
+    ports::{Log, Store, StoreTable},
     runtime::{Job, Shelf, run_projector},
 };
 use stablepipe_schemas::{Fingerprint, Order, OrderId, Status, Topic};
@@ -73,4 +73,7 @@ fn every_page_and_total_is_right(store: &dyn Store, org: &str) {
             assert_eq!(TOKIO.block_on(shelf.has_all(count)).unwrap(), count <= 2100, "{count}");
         }
     }
+
+    TOKIO.block_on(store.delete(StoreTable::Records, &format!("payment.orders/{tenant}/labels"), 1..2)).unwrap();
+    assert!(TOKIO.block_on(shelf().select(Status::ALL, None)).is_err(), "an export must not pass over a lost sheet");
 }

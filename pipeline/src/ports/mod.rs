@@ -170,6 +170,9 @@ pub trait Store: Send + Sync {
     /// The rows must never be written again.
     async fn delete(&self, table: StoreTable, owner: &str, numbers: Range<i64>) -> Result<(), Fault>;
 
+    /// Removes every row, so that any version can be written again. Nothing else may be running.
+    async fn clear(&self, table: StoreTable) -> Result<(), Fault>;
+
     async fn cursor(&self, name: &str) -> Result<Option<i64>, Fault> {
         Ok(self.read(StoreTable::Cursors, name, 0..1).await?.first().map(|row| row.version))
     }

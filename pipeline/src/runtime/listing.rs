@@ -49,7 +49,7 @@ impl<'a, L: Listed> Shelf<'a, L> {
     pub async fn select(&self, filters: &[L::Filter], key: Option<&str>) -> Result<Vec<i64>, Fault> {
         // One more, which `has_all` may have seen.
         let sheet_count = self.tallies.last().map_or(0, |last| last.sheet + 1) + 1;
-        let Some(key) = key else { return self.select_in((0..sheet_count).collect(), filters).await };
+        let Some(key) = key else { return self.select_all(sheet_count, filters).await };
         let index = format!("{}/{key}", self.owner);
         let keyed = self.store.read(StoreTable::Index, &index, 0..sheet_count * SHEET_ROWS).await?;
         let mut sheets: Vec<_> = keyed.iter().map(|row| row.number / SHEET_ROWS).collect();
@@ -57,6 +57,21 @@ impl<'a, L: Listed> Shelf<'a, L> {
         let mut numbers = self.select_in(sheets, filters).await?;
         numbers.retain(|number| keyed.binary_search_by_key(number, |row| row.number).is_ok());
         Ok(numbers)
+    }
+
+    /// Fails rather than leave out rows that were counted, as after the store has lost a write.
+    async fn select_all(&self, sheet_count: i64, filters: &[L::Filter]) -> Result<Vec<i64>, Fault> {
+        let (fits, mut found) = (Self::test_for(filters), vec![0; sheet_count as usize]);
+        let rows = labels::read_sheets(self.store, &self.owner, (0..sheet_count).collect()).await?;
+        let rows = rows.inspect(|(number, label)| found[(number / SHEET_ROWS) as usize] += i32::from(*label != 0));
+        let numbers = rows.filter(|(_, label)| fits(*label)).map(|(number, _)| number).collect();
+        self.tallies.iter().for_each(|tally| found[tally.sheet as usize] -= i32::from(tally.count));
+        match found.iter().all(|surplus| *surplus >= 0) {
+            true => Ok(numbers),
+            false => {
+                Err(Fault::Retry("the store lacks rows that it had; if this lasts, run `stablepipe rebuild`".into()))
+            }
+        }
     }
 
     async fn select_in(&self, sheets: Vec<i64>, filters: &[L::Filter]) -> Result<Vec<i64>, Fault> {

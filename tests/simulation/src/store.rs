@@ -82,4 +82,9 @@ impl Store for Session {
             .retain(|number, _| !numbers.contains(number));
         Ok(())
     }
+
+    async fn clear(&self, table: StoreTable) -> Result<(), Fault> {
+        self.tables.0.lock().retain(|(name, _), _| *name != table.name());
+        Ok(())
+    }
 }

@@ -76,7 +76,6 @@ fn shards_of(topic: &Topic, Message { key, value, .. }: &Message, shards: i32) -
             Policy,
             PoolState,
             Quarantine,
-            Quarantine,
             Endpoint
         ),
     };
