@@ -135,7 +135,9 @@ def test_a_misbehaving_node_yields_the_same_final_transfers_as_an_honest_one(rig
                     story.end()
             return {it.chain.name: each.undealt() for it, each in zip(stories, faults, strict=True) if it.is_running}
 
-        wait.until_equal(left_to_do, {})
+        # How soon every fault is dealt depends on the machine, so only a standstill fails.
+        while left := left_to_do():
+            wait.until(lambda left=left: left_to_do() != left, f"the next fault of {left}")
 
         for shop, witness, story, ids in zip(shops, witnesses, stories, orders, strict=True):
             truth = shop.true_inflows([*story.tills, story.safe])
