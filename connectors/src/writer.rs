@@ -12,7 +12,7 @@ use stablepipe_pipeline::{
 };
 
 /// About what a stage makes while a commit is under way.
-const QUEUED_PIECES: usize = 32;
+const QUEUED_PIECES: usize = 16;
 const WAIT_STEP: Duration = Duration::from_millis(200);
 /// A process should not exit while a client is closing, nor wait for one for ever.
 pub const CLOSE_DEADLINE: Duration = Duration::from_secs(2);

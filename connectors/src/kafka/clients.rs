@@ -53,7 +53,7 @@ const PRODUCER: Settings = &[
     ("message.timeout.ms", "10000"),
     // A transaction that follows another at once is told to wait, and this is for how long.
     ("retry.backoff.ms", "1"),
-    ("queue.buffering.max.kbytes", "16384"),
+    ("queue.buffering.max.kbytes", "10240"),
     ("batch.size", "524288"),
 ];
 

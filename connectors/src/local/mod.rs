@@ -15,10 +15,6 @@ pub use log::LocalLog;
 use stablepipe_pipeline::Fault;
 pub use store::LocalStore;
 
-/// It still leaves a thread a tenth of a busy core.
-#[cfg(target_os = "linux")]
-const BACKGROUND_NICENESS: i32 = 10;
-
 #[derive(Clone)]
 pub struct LocalDisk {
     database: Database,
@@ -38,14 +34,7 @@ impl LocalDisk {
         // fjall's first worker spins while a merge waits and every other worker is busy, so have some to spare.
         let builder = builder.worker_threads(4);
         // A restart replays the journal, so keep it short.
-        let builder = builder.max_journaling_size(128 << 20);
-        // On Linux the workers take this thread's priority, and so merge files in the time that the stages leave.
-        let opening = std::thread::spawn(|| {
-            #[cfg(target_os = "linux")]
-            rustix::process::nice(BACKGROUND_NICENESS).ok();
-            builder.open()
-        });
-        match opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+        match builder.max_journaling_size(128 << 20).open() {
             Ok(database) => Ok(Self { database }),
             Err(fjall::Error::Locked) => {
                 Err(Fault::Halt(format!("another process is using {}; give each its own", directory.display())))

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Rows go to disk in pieces of this size.
-const SPILL_BYTES: usize = 10 << 20;
+const SPILL_BYTES: usize = 8 << 20;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
