@@ -64,13 +64,13 @@ impl WriterThread {
 }
 
 impl Writer for WriterThread {
-    fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
-        self.hand_over((batch.clone(), None))
+    fn send(&mut self, batch: Batch) -> Result<(), Fault> {
+        self.hand_over((batch, None))
     }
 
-    fn begin_commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+    fn begin_commit(&mut self, last: Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
         self.has_committed(true)?;
-        self.hand_over((last.clone(), Some(offsets.into())))?;
+        self.hand_over((last, Some(offsets.into())))?;
         self.is_committing = true;
         Ok(())
     }

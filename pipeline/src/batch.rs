@@ -5,18 +5,23 @@ use stablepipe_schemas::{Record, Row, Topic};
 use crate::ports::Partition;
 
 const FULL_BYTES: usize = 256 << 10;
+/// With room for the record that fills it.
+const PAGE_BYTES: usize = FULL_BYTES + (8 << 10);
 
 /// Encoded records on their way to the log.
 #[derive(Clone, Default)]
 pub struct Batch {
     shard: i32,
-    bytes: Vec<u8>,
+    /// One block can give megabytes, which a single buffer would copy each time it grew.
+    full_pages: Vec<Vec<u8>>,
+    page: Vec<u8>,
     entries: Vec<Entry>,
 }
 
 #[derive(Clone)]
 struct Entry {
     partition: Partition,
+    page: usize,
     key: Range<usize>,
     /// The value runs from the key's end to here. An empty one is a tombstone.
     end: usize,
@@ -108,37 +113,50 @@ impl Batch {
         write_key: impl FnOnce(&mut Vec<u8>),
         write_value: impl FnOnce(&mut Vec<u8>),
     ) {
-        let start = self.bytes.len();
-        write_key(&mut self.bytes);
-        let key = start..self.bytes.len();
-        write_value(&mut self.bytes);
-        self.entries.push(Entry { partition, key, end: self.bytes.len(), keep });
+        if self.page.len() > FULL_BYTES {
+            self.full_pages.push(std::mem::replace(&mut self.page, Vec::with_capacity(PAGE_BYTES)));
+        }
+        let start = self.page.len();
+        write_key(&mut self.page);
+        let key = start..self.page.len();
+        write_value(&mut self.page);
+        self.entries.push(Entry { partition, page: self.full_pages.len(), key, end: self.page.len(), keep });
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
-        self.entries.iter().map(|entry| Outgoing {
-            partition: &entry.partition,
-            key: &self.bytes[entry.key.clone()],
-            value: Some(&self.bytes[entry.key.end..entry.end]).filter(|value| !value.is_empty()),
-            keep: entry.keep,
+        self.entries.iter().map(|entry| {
+            let page = self.full_pages.get(entry.page).unwrap_or(&self.page);
+            Outgoing {
+                partition: &entry.partition,
+                key: &page[entry.key.clone()],
+                value: Some(&page[entry.key.end..entry.end]).filter(|value| !value.is_empty()),
+                keep: entry.keep,
+            }
         })
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.bytes.len()
+        self.full_pages.iter().chain([&self.page]).map(Vec::len).sum()
     }
 
     /// Time to send it, so that the log works while the stage does.
     pub fn is_full(&self) -> bool {
-        self.bytes.len() > FULL_BYTES
+        self.page.len() > FULL_BYTES || !self.full_pages.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
+    /// Leaves it empty, with room for about as much again.
+    pub fn take(&mut self) -> Self {
+        let page = Vec::with_capacity(if self.is_full() { PAGE_BYTES } else { self.page.len() });
+        std::mem::replace(self, Self { page, ..Self::new(self.shard) })
+    }
+
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.full_pages.clear();
+        self.page.clear();
         self.entries.clear();
     }
 }

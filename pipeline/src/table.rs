@@ -41,9 +41,20 @@ enum Kept {
     Current,
 }
 
-impl<R> Slot<R> {
+impl<R: Row> Slot<R> {
     fn new(row: R, changelog: Kept, checkpoint: Kept) -> Box<Self> {
         Box::new(Self { row, is_due: false, is_announced: false, changelog, checkpoint })
+    }
+
+    /// Unless the changelog is up to date. Returns what it had.
+    fn write(&mut self, out: &mut Batch) -> Kept {
+        let before = std::mem::replace(&mut self.changelog, Kept::Current);
+        if before != Kept::Current {
+            self.checkpoint = self.checkpoint.min(Kept::Older);
+            let closed = if self.checkpoint == Kept::None { Keep::Passed } else { Keep::Closed };
+            out.put_as(&self.row, if self.row.is_open() { Keep::Passing } else { closed });
+        }
+        before
     }
 }
 
@@ -162,6 +173,11 @@ impl<R: Row> Table<R> {
         }
     }
 
+    /// Ahead of the flush, which then only drops it.
+    pub fn write_closed(&mut self, id: &R::Id, out: &mut Batch) {
+        self.slots.get_mut(id).filter(|slot| !slot.row.is_open()).map(|slot| slot.write(out));
+    }
+
     /// Stops early when `out` is full.
     pub fn flush(&mut self, out: &mut Batch, flush: Flush) {
         self.flush_with(out, flush, |_, _| {});
@@ -181,13 +197,7 @@ impl<R: Row> Table<R> {
             let slot = entry.get_mut();
             slot.is_due = false;
             slot.is_announced &= flush != Flush::All;
-            let before = std::mem::replace(&mut slot.changelog, Kept::Current);
-            if before != Kept::Current {
-                slot.checkpoint = slot.checkpoint.min(Kept::Older);
-                let closed = if slot.checkpoint == Kept::None { Keep::Passed } else { Keep::Closed };
-                out.put_as(&slot.row, if slot.row.is_open() { Keep::Passing } else { closed });
-            }
-            if before == Kept::None {
+            if slot.write(out) == Kept::None {
                 introduce(&slot.row, out);
             }
             if !slot.row.is_open() {

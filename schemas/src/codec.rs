@@ -209,7 +209,7 @@ macro_rules! schemas {
 schemas! {
     records {
         1 Command => Some("order.commands"),
-        2 Reply => Some("order.replies"),
+        2 Reply<'_> => Some("order.replies"),
         3 Event<'_> => Some("payment.events"),
         4 Order => Some("payment.orders"),
         5 Instruction => Some("payment.instructions"),

@@ -3,6 +3,7 @@
 mod clients;
 mod membership;
 mod patience;
+mod producer;
 mod reader;
 mod schema_ids;
 mod topics;

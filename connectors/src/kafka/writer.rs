@@ -1,19 +1,24 @@
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
-use foldhash::HashMap;
 use rdkafka::{
     consumer::{Consumer, ConsumerGroupMetadata},
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
-    producer::{BaseProducer, BaseRecord, Producer},
-    types::RDKafkaRespErr,
+    error::KafkaResult,
+    producer::{BaseProducer, Producer},
 };
-use stablepipe_pipeline::{Batch, Fault, ports::wall_clock};
+use stablepipe_pipeline::{Batch, Fault, ports::Partition};
 
 use super::{
     CALL_TIMEOUT, TRY_TIMEOUT,
     clients::{Clients, Observer},
+    producer::{flush, produce},
 };
 use crate::writer::Piece;
+
+/// By then the broker has written a transaction's markers, and takes the next at once.
+const SETTLED_AFTER: Duration = Duration::from_millis(15);
 
 /// No call is retried and nothing is aborted here. Without KIP-890, a commit whose outcome is unknown could close
 /// the next transaction, so any error ends the producer, and its successor's `init_transactions` settles the rest.
@@ -23,6 +28,8 @@ pub struct KafkaWriter {
     /// Names the group but no generation: a rebalance elsewhere in the group must not abort our transaction.
     group: ConsumerGroupMetadata,
     is_in_transaction: bool,
+    /// When the last commit ended, and its offsets.
+    committed: (Instant, Vec<(Partition, i64)>),
 }
 
 impl KafkaWriter {
@@ -43,7 +50,13 @@ impl KafkaWriter {
             .map_err(Fault::retry("taking over from the previous writer"))?;
         let group = clients.consumer(&[("group.id", &clients.name(&group))])?.group_metadata();
         let group = group.expect("a consumer with a group id has its metadata");
-        Ok(Self { producer, clients: clients.clone(), group, is_in_transaction: false })
+        Ok(Self {
+            producer,
+            clients: clients.clone(),
+            group,
+            is_in_transaction: false,
+            committed: (Instant::now(), Vec::new()),
+        })
     }
 
     pub fn write(&mut self, (batch, offsets): &Piece) -> KafkaResult<()> {
@@ -51,52 +64,31 @@ impl KafkaWriter {
             self.producer.begin_transaction()?;
         }
         // Offsets go first. While the previous transaction settles they wait 1 ms at a time, where records wait 20.
-        if let Some(offsets) = offsets.as_ref().filter(|offsets| !offsets.is_empty()) {
+        // Unchanged ones are left out to save two calls, but not from an empty transaction, which would miss a fence.
+        let (committed_at, committed) = &self.committed;
+        let is_needed =
+            |offsets: &&Vec<_>| *offsets != committed || committed_at.elapsed() < SETTLED_AFTER || batch.is_empty();
+        if let Some(offsets) = offsets.as_ref().filter(|offsets| !offsets.is_empty()).filter(is_needed) {
             self.producer.send_offsets_to_transaction(&self.clients.offset_list(offsets), &self.group, CALL_TIMEOUT)?;
         }
         self.produce(batch)?;
-        if offsets.is_some() {
-            self.flush()?;
+        if let Some(offsets) = offsets {
+            flush(&self.producer)?;
             self.producer.commit_transaction(CALL_TIMEOUT)?;
+            self.committed = (Instant::now(), offsets.clone());
         }
         Ok(())
     }
 
     fn produce(&self, batch: &Batch) -> KafkaResult<()> {
-        // The broker replaces the time, but librdkafka would read the clock for each record.
-        let (mut names, now) = (HashMap::default(), wall_clock());
+        let mut by_partition = BTreeMap::<_, Vec<_>>::new();
         for record in batch.iter() {
-            let topic = &record.partition.topic;
-            let name = names.entry(topic).or_insert_with(|| self.clients.name(topic));
-            let message = BaseRecord::to(name).partition(record.partition.index).key(record.key).timestamp(now.0);
-            let payload = record.value.map(|value| self.clients.schema_ids.to_wire(value));
-            let mut message = BaseRecord { payload: payload.as_deref(), ..message };
-            // A full queue drains, or its records time out and fail the transaction.
-            while let Err((error, returned)) = self.producer.send(message) {
-                if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
-                    return Err(error);
-                }
-                self.producer.poll(Duration::from_millis(2));
-                message = returned;
-            }
+            let value = record.value.map(|value| self.clients.schema_ids.to_wire(value));
+            by_partition.entry(record.partition).or_default().push((record.key, value));
         }
-        Ok(())
-    }
-
-    /// The crate's own `flush` sleeps 100 ms whenever anything is in flight. librdkafka's returns at the last ack.
-    #[expect(unsafe_code)]
-    fn flush(&self) -> KafkaResult<()> {
-        let deadline = Instant::now() + 2 * CALL_TIMEOUT;
-        loop {
-            // SAFETY: the handle lives as long as `self.producer`, and librdkafka's calls are thread-safe.
-            let code = unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), 100) };
-            // A failed record counts as in flight until its report is taken.
-            self.producer.poll(Duration::ZERO);
-            match code {
-                RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => return Ok(()),
-                RDKafkaRespErr::RD_KAFKA_RESP_ERR__TIMED_OUT if Instant::now() < deadline => {}
-                code => return Err(KafkaError::Flush(code.into())),
-            }
-        }
+        by_partition.iter().try_for_each(|(Partition { topic, index }, records)| {
+            let records = records.iter().map(|(key, value)| (*key, value.as_deref()));
+            produce(&self.producer, &self.clients.name(topic), *index, records)
+        })
     }
 }

@@ -102,12 +102,12 @@ fn a_commit_shows_records_and_offsets_together(open: Open) {
     let log = open();
     assert_eq!(log.committed("group", &B).unwrap(), None);
     let mut writer = log.writer("group", "slot").unwrap();
-    writer.send(&batch(&[(A, "1"), (B, "2")])).unwrap();
+    writer.send(batch(&[(A, "1"), (B, "2")])).unwrap();
     let mut early = log.reader(&[(A, 0)]).unwrap();
     early.wait(Duration::from_millis(500)).unwrap();
     assert!(early.next(0).unwrap().is_none() && log.offsets(&A, End::Stable).unwrap().is_empty());
-    writer.commit(&batch(&[(A, "3")]), &[(B, 7)]).unwrap();
-    writer.commit(&Batch::default(), &[(A, 1)]).unwrap();
+    writer.commit(batch(&[(A, "3")]), &[(B, 7)]).unwrap();
+    writer.commit(Batch::default(), &[(A, 1)]).unwrap();
     drop((writer, early, log));
 
     let log = open();
@@ -120,15 +120,15 @@ fn a_commit_shows_records_and_offsets_together(open: Open) {
 fn a_new_writer_fences_the_old_and_discards_its_work(open: Open) {
     let log = open();
     let (mut old, mut neighbour) = (log.writer("group", "slot").unwrap(), log.writer("group", "other").unwrap());
-    old.commit(&batch(&[(A, "kept")]), &[(B, 1)]).unwrap();
-    old.send(&batch(&[(A, "discarded")])).unwrap();
+    old.commit(batch(&[(A, "kept")]), &[(B, 1)]).unwrap();
+    old.send(batch(&[(A, "discarded")])).unwrap();
     // Lets the record reach the broker, so that the fence has something to abort.
     std::thread::sleep(Duration::from_millis(300));
     let mut new = log.writer("group", "slot").unwrap();
-    assert!(matches!(old.commit(&batch(&[(A, "fenced")]), &[(B, 99)]), Err(Fault::Retry(_))));
-    assert!(old.commit(&Batch::default(), &[(B, 99)]).is_err());
-    new.commit(&batch(&[(A, "new")]), &[]).unwrap();
-    neighbour.commit(&batch(&[(A, "neighbour")]), &[]).unwrap();
+    assert!(matches!(old.commit(batch(&[(A, "fenced")]), &[(B, 99)]), Err(Fault::Retry(_))));
+    assert!(old.commit(Batch::default(), &[(B, 99)]).is_err());
+    new.commit(batch(&[(A, "new")]), &[]).unwrap();
+    neighbour.commit(batch(&[(A, "neighbour")]), &[]).unwrap();
     assert_eq!(values(&*log, A, 0), ["kept", "new", "neighbour"]);
     assert_eq!(log.committed("group", &B).unwrap(), Some(1));
 }
@@ -136,13 +136,13 @@ fn a_new_writer_fences_the_old_and_discards_its_work(open: Open) {
 fn a_transaction_sent_behind_a_commit_shares_its_fate(open: Open) {
     let log = open();
     let mut old = log.writer("group", "slot").unwrap();
-    old.begin_commit(&batch(&[(A, "1")]), &[(B, 1)]).unwrap();
+    old.begin_commit(batch(&[(A, "1")]), &[(B, 1)]).unwrap();
     // More pieces than the writer queues.
-    (0..100).for_each(|_| old.send(&batch(&[(B, "behind")])).unwrap());
-    old.commit(&batch(&[(A, "2")]), &[(B, 2)]).unwrap();
+    (0..100).for_each(|_| old.send(batch(&[(B, "behind")])).unwrap());
+    old.commit(batch(&[(A, "2")]), &[(B, 2)]).unwrap();
     log.writer("group", "slot").unwrap();
-    let lost = old.begin_commit(&batch(&[(A, "3")]), &[(B, 3)]).and_then(|()| old.send(&batch(&[(B, "lost")])));
-    assert!(lost.and_then(|()| old.commit(&batch(&[(A, "4")]), &[(B, 4)])).is_err());
+    let lost = old.begin_commit(batch(&[(A, "3")]), &[(B, 3)]).and_then(|()| old.send(batch(&[(B, "lost")])));
+    assert!(lost.and_then(|()| old.commit(batch(&[(A, "4")]), &[(B, 4)])).is_err());
     assert_eq!((values(&*log, A, 0), values(&*log, B, 0)), (vec!["1".into(), "2".into()], vec!["behind".into(); 100]));
     assert_eq!(log.committed("group", &B).unwrap(), Some(2));
 }

@@ -10,6 +10,7 @@ use stablepipe_schemas::{
 };
 
 use super::sieve::Sieve;
+use crate::table::prefetch;
 
 /// A search that fails after this many addresses is remembered, so that the next one at its price is short.
 const LONG_SEARCH: usize = 64;
@@ -114,7 +115,6 @@ impl Watched {
 
 impl Addresses {
     pub fn insert(&mut self, row: &ManagedAddress) -> Account {
-        self.sieve.insert(&row.address);
         let (entry, holdings) = (self.accounts.entry((row.env, row.address)), self.tenants.entry(row.tenant()));
         let account = Account(entry.index() as u32);
         entry.or_insert_with(|| Watched {
@@ -143,6 +143,7 @@ impl Addresses {
         let listings = &mut self.accounts[account.0 as usize].listings;
         listings.reserve_exact(1);
         listings.push(listing);
+        self.sieve.insert(&row.address, self.accounts.keys().map(|(_, address)| address));
         self.note_change(account);
         account
     }
@@ -254,11 +255,15 @@ impl Addresses {
             .collect()
     }
 
+    /// Quicker than `find`, and now and then true of a stranger's.
+    pub fn may_hold(&self, address: &Address) -> bool {
+        self.sieve.may_hold(address)
+    }
+
     pub fn find(&self, env: Env, address: &Address) -> Option<Account> {
-        self.sieve
-            .may_hold(address)
-            .then(|| self.accounts.get_index_of(&(env, *address)))?
-            .map(|index| Account(index as u32))
+        let (index, _, watched) = self.may_hold(address).then(|| self.accounts.get_full(&(env, *address)))??;
+        prefetch(watched);
+        Some(Account(index as u32))
     }
 
     pub fn tenant(&self, account: Account) -> &Tenant {

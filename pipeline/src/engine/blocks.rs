@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use stablepipe_schemas::{
-    BlockHeader, ChainRecord, ExceptionKind, Movement, Name, OrderId, Outcome, Refusal, Row, Tenant, Transfer,
-    TransferId, TransferStatus,
+    BlockHeader, ChainRecord, ExceptionKind, Movement, Name, Order, OrderId, Outcome, Refusal, Row, Status, Tenant,
+    Transfer, TransferId, TransferStatus,
 };
 
 use super::{
     Stages,
+    addresses::Account,
     exceptions::is_settled,
+    instructions::Instructions,
     matcher::{self, Verdict},
     turn::{Declined, Turn},
 };
@@ -21,14 +23,24 @@ use crate::{
     table::{PREFETCHED_ROWS, prefetch},
 };
 
+/// The side of a movement that is at a managed address.
+struct Side<'a> {
+    id: TransferId,
+    account: Account,
+    outcome: Outcome,
+    movement: &'a Movement,
+}
+
 impl Stages {
     pub(super) fn on_chain(&mut self, name: &Name, mut record: ChainRecord, turn: &mut Turn) -> Result<Applied, Fault> {
         let settings = self.settings.clone();
         let chain = settings.chains.iter().find(|chain| chain.name == name).expect("only configured chains are read");
         let has_contents = !(record.logs.is_empty() && record.spl_transfers.is_empty());
         let mut contents = self.unsealed.remove(name).unwrap_or_default();
-        let is_managed = |address: &_| self.instructions.addresses.find(chain.env, address).is_some();
-        contents.logs.extend(record.logs.drain(..).filter(|log| touches(chain, log, is_managed)));
+        let addresses = &self.instructions.addresses;
+        contents
+            .logs
+            .extend(record.logs.drain(..).filter(|log| touches(chain, log, |address| addresses.may_hold(address))));
         contents.spl_transfers.append(&mut record.spl_transfers);
         if record.block.is_none() && has_contents {
             self.unsealed.insert(name.clone(), contents);
@@ -44,7 +56,7 @@ impl Stages {
                 self.confirmation.extend(name, block, turn.now)?;
             }
             let addresses = &self.instructions.addresses;
-            let movements = movements(chain, block, &contents, |address| addresses.find(chain.env, address).is_some());
+            let movements = movements(chain, block, &contents, |address| addresses.may_hold(address));
             self.detect(chain, block, movements, None, turn)?;
         }
         self.confirmation.mark(name, record.safe.as_ref(), record.finalized.as_ref())?;
@@ -95,20 +107,10 @@ impl Stages {
         turn: &mut Turn,
     ) -> Result<usize, Fault> {
         let (mut found, block_hash) = (0, Arc::new(block.hash.clone()));
-        for movement in movements {
-            for (id, side, outcome) in [
-                (movement.inflow_id, movement.to, Outcome::Exception),
-                (movement.outflow_id, movement.from, Outcome::Outflow),
-            ] {
-                let addresses = &self.instructions.addresses;
-                let Some((id, account)) = id.and_then(|id| Some((id, addresses.find(chain.env, &side)?))) else {
-                    continue;
-                };
-                let tenant = addresses.tenant(account);
-                if only.is_some_and(|only| only != tenant) {
-                    continue;
-                }
-                let (sighting, number) = match self.confirmation.transfers.fetch(&id, turn.archive)? {
+        for chunk in movements.chunks(PREFETCHED_ROWS) {
+            for Side { id, account, outcome, movement } in self.load_sides(chain, chunk, only, turn)? {
+                let tenant = self.instructions.addresses.tenant(account);
+                let (sighting, number) = match self.confirmation.transfers.held(&id) {
                     None => (1, turn.next(tenant, |counters| &mut counters.transfers)),
                     Some(known) if known.status == TransferStatus::Reverted => (known.sighting + 1, known.number),
                     // A transaction is in a chain once. Counting it again would double a payment.
@@ -144,12 +146,34 @@ impl Stages {
         Ok(found)
     }
 
-    fn admit(
+    /// Afterwards each side's transfer is held, if it exists. One kind of lookup at a time is quicker than all in turn.
+    fn load_sides<'a>(
         &mut self,
-        mut transfer: Transfer,
-        account: super::addresses::Account,
-        turn: &mut Turn,
-    ) -> Result<(), Fault> {
+        chain: &Chain,
+        movements: &'a [Movement],
+        only: Option<&Tenant>,
+        turn: &Turn,
+    ) -> Result<Vec<Side<'a>>, Fault> {
+        let Instructions { addresses, holds, .. } = &self.instructions;
+        let both = movements.iter().flat_map(|it| {
+            [(it.inflow_id, &it.to, Outcome::Exception, it), (it.outflow_id, &it.from, Outcome::Outflow, it)]
+        });
+        let managed = both.filter_map(|(id, address, outcome, movement)| {
+            Some(Side { id: id?, account: addresses.find(chain.env, address)?, outcome, movement })
+        });
+        let sides: Vec<_> =
+            managed.filter(|side| only.is_none_or(|only| only == addresses.tenant(side.account))).collect();
+        for side in &sides {
+            self.confirmation.transfers.fetch(&side.id, turn.archive)?;
+        }
+        let paid = sides
+            .iter()
+            .filter_map(|it| holds.exact(it.account, it.movement.amount, &chain.name, it.movement.contract));
+        self.orders.prefetch(&paid.map(|hold| hold.order).collect::<Vec<_>>());
+        Ok(sides)
+    }
+
+    fn admit(&mut self, mut transfer: Transfer, account: Account, turn: &mut Turn) -> Result<(), Fault> {
         let (id, mut new_exception) = (transfer.id, None);
         if transfer.outcome != Outcome::Outflow {
             // A decision stands when its transfer is mined again: what was refunded or accepted must not also pay.
@@ -172,10 +196,9 @@ impl Stages {
         moved.chunks(PREFETCHED_ROWS).try_for_each(|chunk| {
             let transfers = self.confirmation.transfers.prefetch(chunk);
             transfers.iter().for_each(|transfer| prefetch(&*transfer.tx_hash));
-            for order in self.orders.table.prefetch(transfers.iter().flat_map(|transfer| &transfer.payment_order_id)) {
-                prefetch(&*order.timeline);
-                prefetch(&*order.instructions);
-                order.metadata.as_deref().into_iter().for_each(prefetch);
+            self.orders.prefetch(transfers.iter().flat_map(|transfer| &transfer.payment_order_id));
+            for transfer in transfers.iter().filter(|transfer| !transfer.is_open()) {
+                self.instructions.addresses.find(transfer.env, &transfer.address);
             }
             chunk.iter().try_for_each(|id| self.follow(*id, turn))
         })
@@ -190,12 +213,21 @@ impl Stages {
             Outcome::Dust | Outcome::Internal | Outcome::Outflow => false,
         };
         let may_be_announced = transfer.is_open() && transfer.outcome == Outcome::Payment;
+        let finalized_for = transfer.payment_order_id.filter(|_| pays && transfer.status == TransferStatus::Finalized);
         turn.announced = None;
         if let Some(order) = transfer.payment_order_id.filter(|_| pays) {
             self.settle(order, &id, turn)?;
         }
         if !(may_be_announced && turn.announced == Some(id)) {
             self.confirmation.transfers.edit(&id);
+        }
+        // Neither can change again, and both are still in the processor's cache.
+        let is_paid_by_it = |order: &&Order| order.status == Status::Finalized && order.transfer_id == Some(id);
+        if let Some(&Order { id: order, .. }) =
+            finalized_for.and_then(|id| self.orders.table.held(&id)).filter(is_paid_by_it)
+        {
+            self.orders.table.write_closed(&order, turn.out);
+            self.confirmation.transfers.write_closed(&id, turn.out);
         }
         Ok(())
     }

@@ -25,7 +25,8 @@ impl Stages {
         turn: &mut Turn,
     ) -> Result<Order, Declined> {
         check_checkout(&checkout)?;
-        self.create(tenant, create, Some(checkout), turn)
+        let placed = self.create(tenant, create, Some(checkout), turn)?;
+        Ok(self.orders.show(placed).into_owned())
     }
 
     pub(super) fn find_link(&mut self, tenant: &Tenant, id: &str, turn: &Turn) -> Result<&PaymentLink, Declined> {

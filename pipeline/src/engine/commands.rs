@@ -1,5 +1,7 @@
 //! The public commands. Anyone may write them, so nothing in one can stop the shard, and each gets a reply.
 
+use std::borrow::Cow;
+
 use stablepipe_schemas::{
     Action, Address, AddressMode, AddressStatus, Checkout, Claims, Command, CreateOrder, Name, NewAddress, Order,
     OrderId, Record, Refusal, RefusalCode, Reply, Request, Tenant, Timestamp, Topic,
@@ -7,6 +9,7 @@ use stablepipe_schemas::{
 
 use super::{
     Stages,
+    orders::Placed,
     pools::Need,
     turn::{Declined, Turn},
 };
@@ -66,17 +69,15 @@ impl Stages {
 
     /// Returns the order that it created, if it did.
     fn carry_out(&mut self, tenant: &Tenant, command: Command, turn: &mut Turn) -> Result<Option<OrderId>, Fault> {
-        let events_before = turn.events;
         let outcome = match (&command.create, &command.cancel) {
             (Some(create), None) => self.create(tenant, create, None, turn),
-            (None, Some(cancel)) => self.orders.cancel(tenant, &cancel.id, &mut self.instructions, turn),
+            (None, Some(cancel)) => self
+                .orders
+                .cancel(tenant, &cancel.id, &mut self.instructions, turn)
+                .map(|order| Placed::Earlier(order.into())),
             _ => Err(Refusal::invalid("command", "set exactly one of create and cancel").into()),
         };
-        let created = outcome
-            .as_ref()
-            .ok()
-            .filter(|_| command.create.is_some() && turn.events > events_before)
-            .map(|order| order.id);
+        let created = if let Ok(Placed::New(id)) = outcome { Some(id) } else { None };
         match outcome {
             Err(Declined::Unclaimed(address)) => {
                 self.begin_claim(turn.now);
@@ -86,7 +87,12 @@ impl Stages {
                     &Request::unawaited(tenant, Action::ClaimFor { command, at: turn.now, address, refusal: None }),
                 );
             }
-            outcome => reply(command, Declined::sort(outcome)?, turn.out.shard(), turn.out),
+            outcome => reply(
+                command,
+                Declined::sort(outcome)?.map(|placed| self.orders.show(placed)),
+                turn.out.shard(),
+                turn.out,
+            ),
         }
         Ok(created)
     }
@@ -152,17 +158,16 @@ impl Stages {
         create: &CreateOrder,
         checkout: Option<Checkout>,
         turn: &mut Turn,
-    ) -> Result<Order, Declined> {
-        let (now, events_before) = (turn.now, turn.events);
+    ) -> Result<Placed, Declined> {
+        let now = turn.now;
         let is_stalled = |chain: &str| self.confirmation.is_stalled(chain, now);
         let outcome = self.orders.create(tenant, create, checkout, is_stalled, &mut self.instructions, turn);
         match &outcome {
             _ if create.address.is_some() => {}
-            Ok(order) if turn.events > events_before => {
-                order
-                    .instructions
-                    .iter()
-                    .for_each(|place| self.check_pool(tenant, &place.chain, Need::Allocated, turn));
+            Ok(Placed::New(id)) => {
+                for place in self.orders.show(Placed::New(*id)).instructions.clone() {
+                    self.check_pool(tenant, &place.chain, Need::Allocated, turn);
+                }
             }
             Err(Declined::Refused(Refusal { code: RefusalCode::NoAvailableAddress, .. })) => {
                 create
@@ -194,7 +199,7 @@ fn check(message: &Message, command: &Command) -> Result<Tenant, Refusal> {
     Tenant::new(&command.org, env).map_err(|error| Refusal::invalid("org", error))
 }
 
-fn reply(command: Command, outcome: Result<Order, Refusal>, shard: i32, out: &mut Batch) {
+fn reply(command: Command, outcome: Result<Cow<Order>, Refusal>, shard: i32, out: &mut Batch) {
     let Command { mut request_id, mut org, mut env, .. } = command;
     request_id.truncate(request_id.floor_char_boundary(MAX_ECHO_BYTES));
     for name in [&mut org, &mut env] {

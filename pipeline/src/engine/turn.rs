@@ -13,16 +13,14 @@ pub struct Turn<'a> {
     pub archive: &'a dyn Archive,
     pub out: &'a mut Batch,
     pub now: Timestamp,
-    /// How many events about orders it has caused so far.
-    pub events: usize,
-    /// The transfer that the last of them told of.
+    /// The transfer that its last event about an order told of.
     pub announced: Option<TransferId>,
     counters: &'a mut Table<Counters>,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(Context { archive, out, now }: Context<'a>, counters: &'a mut Table<Counters>) -> Self {
-        Self { archive, out, now, events: 0, announced: None, counters }
+        Self { archive, out, now, announced: None, counters }
     }
 
     pub fn counters(&self, tenant: &Tenant) -> Counters {

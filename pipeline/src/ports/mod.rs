@@ -106,16 +106,16 @@ pub trait Reader: Send {
 /// After an error the outcome is unknown: drop the writer, make a new one, and restore.
 pub trait Writer: Send {
     /// Adds records to the open transaction.
-    fn send(&mut self, batch: &Batch) -> Result<(), Fault>;
+    fn send(&mut self, batch: Batch) -> Result<(), Fault>;
 
     /// Adds the `last` records, and starts to make all of them and the group's next offsets visible together.
     /// The next transaction may be sent meanwhile, but not committed. It is lost if this one fails.
-    fn begin_commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault>;
+    fn begin_commit(&mut self, last: Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault>;
 
     /// Whether the commit that was begun has succeeded. If it `waits`, the answer is never `false`.
     fn has_committed(&mut self, waits: bool) -> Result<bool, Fault>;
 
-    fn commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+    fn commit(&mut self, last: Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
         self.begin_commit(last, offsets)?;
         self.has_committed(true).map(drop)
     }

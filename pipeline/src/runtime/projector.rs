@@ -165,7 +165,7 @@ impl<'a> Projector<'a> {
                 for (partition, offset) in &self.next {
                     self.store.advance_cursor(&partition.to_string(), *offset).await?;
                 }
-                self.writer.commit(&Batch::default(), &self.next)?;
+                self.writer.commit(Batch::default(), &self.next)?;
                 (committed, committed_at) = (self.next.clone(), Instant::now());
             }
             if largest == 0 {

@@ -118,17 +118,17 @@ impl Session {
     /// Moves the batch into the open transaction.
     pub fn send(&mut self, batch: &mut Batch) -> Result<(), Fault> {
         if !batch.is_empty() {
-            self.writer.send(batch)?;
+            self.absorb(batch);
+            self.writer.send(batch.take())?;
         }
-        self.absorb(batch);
         self.settle(false).map(drop)
     }
 
     /// Returns before the outcome is known, so that the stage can start on the next transaction.
     pub fn begin_commit(&mut self, batch: &mut Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
         self.settle(true)?;
-        self.writer.begin_commit(batch, offsets)?;
         self.absorb(batch);
+        self.writer.begin_commit(batch.take(), offsets)?;
         if self.is_heavy() { self.rows.seal() } else { Ok(()) }
     }
 
@@ -156,15 +156,15 @@ impl Session {
         self.settle(true)?;
         // Asked before the commit: its success proves that no successor had written below these ends.
         let ends = save.is_some().then(|| self.ends(End::Stable)).transpose()?;
-        self.writer.commit(batch, offsets)?;
         self.absorb(batch);
+        self.writer.commit(batch.take(), offsets)?;
         match ends.zip(save) {
             Some((ends, save)) => {
                 save(batch, &mut |batch| {
-                    self.absorb(batch);
+                    self.absorb(&batch.take());
                     self.spill_if_large()
                 })?;
-                self.absorb(batch);
+                self.absorb(&batch.take());
                 self.complete(ends)
             }
             None => self.spill_if_large(),
@@ -187,7 +187,7 @@ impl Session {
             .collect()
     }
 
-    fn absorb(&mut self, batch: &mut Batch) {
+    fn absorb(&mut self, batch: &Batch) {
         for record in batch.iter() {
             if let Some(keep) = record.keep {
                 let value = record.value.unwrap_or_default();
@@ -195,7 +195,6 @@ impl Session {
                 self.rows.note(&record.partition.topic, record.key, keep, value);
             }
         }
-        batch.clear();
     }
 
     fn complete(&mut self, ends: BTreeMap<String, i64>) -> Result<(), Fault> {

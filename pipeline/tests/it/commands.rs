@@ -123,7 +123,7 @@ fn a_command_may_be_plain_json() {
     assert!(refused.request_id == "j" && refused.refusal.unwrap().message.contains("create.amount"));
     let order = send(&format!(r#""amount": "5", "metadata": {{"n": 12345678901234567890123}}, {rest}"#)).order.unwrap();
     assert_eq!(
-        (order.expires_at.to_string(), order.metadata.unwrap()),
+        (order.expires_at.to_string(), order.metadata.clone().unwrap()),
         ("2027-01-01T00:05:00.000Z".into(), r#"{"n": 12345678901234567890123}"#.into())
     );
 }

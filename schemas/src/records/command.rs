@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
@@ -42,11 +44,11 @@ pub struct CancelOrder {
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Reply {
+pub struct Reply<'a> {
     pub request_id: String,
     pub org: Name,
     pub env: Name,
-    pub order: Option<Order>,
+    pub order: Option<Cow<'a, Order>>,
     pub refusal: Option<Refusal>,
 }
 

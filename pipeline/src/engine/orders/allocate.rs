@@ -115,6 +115,8 @@ impl Search<'_> {
             let address = table.addresses.address(account?);
             Some(PaymentInstruction { chain: name.clone(), asset: token.name.clone(), contract, address })
         };
-        pairs.iter().filter_map(place).collect()
+        let mut places = Vec::with_capacity(pairs.len());
+        places.extend(pairs.iter().filter_map(place));
+        places
     }
 }

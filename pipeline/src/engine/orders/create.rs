@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use stablepipe_schemas::{
     Checkout, Counters, CreateOrder, Fingerprint, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey,
@@ -16,7 +16,20 @@ use crate::{
 
 const KEY_LIFE: Duration = Duration::from_hours(30 * 24);
 
+/// The order that a command is answered with.
+pub enum Placed {
+    New(OrderId),
+    Earlier(Box<Order>),
+}
+
 impl Orders {
+    pub fn show(&self, placed: Placed) -> Cow<'_, Order> {
+        match placed {
+            Placed::New(id) => Cow::Borrowed(self.table.held(&id).expect("a new order is open")),
+            Placed::Earlier(order) => Cow::Owned(*order),
+        }
+    }
+
     pub fn create(
         &mut self,
         tenant: &Tenant,
@@ -25,7 +38,7 @@ impl Orders {
         is_stalled: impl Fn(&str) -> bool,
         instructions: &mut Instructions,
         turn: &mut Turn,
-    ) -> Result<Order, Declined> {
+    ) -> Result<Placed, Declined> {
         let id = OrderId::for_merchant(tenant, &request.merchant_order_id);
         let own_key = request.idempotency_key.as_deref().filter(|key| *key != request.merchant_order_id);
         let request_digest = digest(request);
@@ -41,7 +54,7 @@ impl Orders {
             if original.request_digest != request_digest || original.checkout.as_deref() != checkout.as_ref() {
                 return Err(Refusal::key_reused().into());
             }
-            return Ok(original.as_created());
+            return Ok(Placed::Earlier(original.as_created().into()));
         }
         if is_taken {
             return Err(Refusal::new(RefusalCode::MerchantOrderIdUsed, "merchant_order_id already used").into());
@@ -66,7 +79,7 @@ impl Orders {
             amount,
             requested_amount: wish.amount,
             accepted_assets: self.last_accepted_assets.clone(),
-            instructions: places.as_slice().into(),
+            instructions: places.into(),
             metadata: request.metadata.as_deref().map(Box::from),
             created_at: turn.now,
             expires_at: request.expires_at,
@@ -91,8 +104,8 @@ impl Orders {
         instructions.open(&order);
         self.deadlines.arm(&order, |_| true);
         announce(&order, None, None, turn);
-        self.table.put_announced(order.clone());
-        Ok(order)
+        self.table.put_announced(order);
+        Ok(Placed::New(id))
     }
 
     /// Keys form a queue, and each new one clears old ones from its front.

@@ -11,18 +11,23 @@ mod validate;
 use std::{borrow::Cow, sync::Arc};
 
 use stablepipe_schemas::{
-    AcceptedAsset, Event, EventId, EventType, Order, Reason, RequestKey, Status, StatusChange, Step, Tenant, Transfer,
+    AcceptedAsset, Event, EventId, EventType, Order, OrderId, Reason, RequestKey, Status, StatusChange, Step, Tenant,
+    Transfer,
 };
 
+pub use self::{create::Placed, pay::point_at, validate::validate};
 use self::{expire::Deadlines, live::Live};
-pub use self::{pay::point_at, validate::validate};
 use super::{
     Settings,
     instructions::Instructions,
     requests::find,
     turn::{Declined, Turn},
 };
-use crate::{Batch, stage::Flush, table::Table};
+use crate::{
+    Batch,
+    stage::Flush,
+    table::{Table, prefetch},
+};
 
 pub struct Orders {
     pub table: Table<Order>,
@@ -56,6 +61,14 @@ impl Orders {
 
     pub fn find(&mut self, tenant: &Tenant, id: &str, turn: &Turn) -> Result<&Order, Declined> {
         find(&mut self.table, "payment order", id, turn, |order| order.tenant() == *tenant)
+    }
+
+    pub fn prefetch<'a>(&'a self, ids: impl IntoIterator<Item = &'a OrderId>) {
+        for order in self.table.prefetch(ids) {
+            prefetch(&*order.timeline);
+            prefetch(&*order.instructions);
+            order.metadata.as_deref().into_iter().for_each(prefetch);
+        }
     }
 
     /// An order's row and those of its instructions first appear together.
@@ -96,7 +109,7 @@ fn announce(order: &Order, from_status: Option<Status>, cause: Cause, turn: &mut
         metadata: order.metadata.as_deref().map(Cow::Borrowed),
         confirmations: cause.map(|(_, depth)| depth),
     };
-    (turn.events, turn.announced) = (turn.events + 1, cause.map(|(transfer, _)| transfer.id));
+    turn.announced = cause.map(|(transfer, _)| transfer.id);
     let id = EventId::of_step(order, cause.map(|(transfer, _)| transfer.block_hash.as_str()));
     turn.send(&Event {
         payment_order_id: Some(order.id),

@@ -69,7 +69,7 @@ pub fn rewind_projectors(log: &dyn Log) -> Result<(), Fault> {
     let groups = [(projector::PROJECTOR_GROUP, &projector::LISTS[..]), (webhooks::GROUP, &webhooks::PROJECTIONS[..])];
     for (shard, (group, projections)) in (0..log.shards()).flat_map(|shard| groups.map(|group| (shard, group))) {
         let starts: Vec<_> = projections.iter().map(|it| (Partition::new(it.topic.clone(), shard), 0)).collect();
-        log.writer(group, &format!("{group}.{shard}"))?.commit(&Batch::default(), &starts)?;
+        log.writer(group, &format!("{group}.{shard}"))?.commit(Batch::default(), &starts)?;
     }
     Ok(())
 }

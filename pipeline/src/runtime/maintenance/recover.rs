@@ -98,7 +98,7 @@ impl Recovery<'_> {
         let (mut positions, mut batch) = (books.positions, Batch::new(*shard));
         positions.offsets.insert(partition.topic.to_string(), next);
         batch.set(changelog(group, *shard).topic, Positions::KEY, Some(&positions));
-        self.log.writer(group, &format!("{group}.{shard}"))?.commit(&batch, &[])
+        self.log.writer(group, &format!("{group}.{shard}"))?.commit(batch, &[])
     }
 
     /// Publishes a rollback to the shard's final block, and returns its offset. `None` if the shard has had no block.
@@ -119,6 +119,6 @@ impl Recovery<'_> {
         let (mut batch, offset) = (Batch::new(0), self.log.offsets(raw, End::Written)?.end);
         follower.rewind(kept.min(follower.cursor().next - 1), &mut batch);
         follower.flush(&mut batch);
-        writer.commit(&batch, &[]).map(|()| Some(offset))
+        writer.commit(batch, &[]).map(|()| Some(offset))
     }
 }

@@ -217,13 +217,13 @@ impl Producer {
 }
 
 impl Writer for Producer {
-    fn send(&mut self, batch: &Batch) -> Result<(), Fault> {
-        self.unsent.push((batch.clone(), None));
+    fn send(&mut self, batch: Batch) -> Result<(), Fault> {
+        self.unsent.push((batch, None));
         self.has_committed(false).map(drop)
     }
 
-    fn begin_commit(&mut self, last: &Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
-        self.unsent.push((last.clone(), Some(offsets.into())));
+    fn begin_commit(&mut self, last: Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
+        self.unsent.push((last, Some(offsets.into())));
         Ok(())
     }
 
