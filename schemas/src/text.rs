@@ -107,13 +107,15 @@ macro_rules! text_enum {
 pub(crate) use {as_text, text_enum};
 
 /// Lends `prefix` followed by `bytes` in lower-case hex, without allocating.
+#[expect(unsafe_code)]
 pub(crate) fn with_hex<T>(prefix: &str, bytes: &[u8], read: impl FnOnce(&str) -> T) -> T {
     let mut buffer = [0; 48];
     let text = &mut buffer[..prefix.len() + 2 * bytes.len()];
     let (head, digits) = text.split_at_mut(prefix.len());
     head.copy_from_slice(prefix.as_bytes());
     const_hex::encode_to_slice(bytes, digits).expect("two digits per byte");
-    read(str::from_utf8(text).expect("hex is ASCII"))
+    // SAFETY: it is a `str` and then hex digits. Checking would take longer than writing them did.
+    read(unsafe { str::from_utf8_unchecked(text) })
 }
 
 pub(crate) fn from_hex<const N: usize>(prefix: &str, text: &str) -> Option<[u8; N]> {

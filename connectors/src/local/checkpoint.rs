@@ -3,7 +3,9 @@ use std::sync::Arc;
 use fjall::{
     CompressionType, Keyspace, KeyspaceCreateOptions, KvSeparationOptions,
     compaction::Leveled,
-    config::{BlockSizePolicy, FilterPolicy, PinningPolicy},
+    config::{
+        BlockSizePolicy, BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy,
+    },
 };
 use stablepipe_pipeline::{
     Fault,
@@ -29,12 +31,19 @@ fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
         let strategy = Leveled::default().with_l0_threshold(files).with_table_target_size(8 << 20);
         KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
     };
+    // Nearly every lookup is of a new id, and asks the filter of each young file.
+    let filters = [14.0, 14.0, 10.0].map(|bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits)));
+    // The filters of older files outgrow the cache, and a lookup must not read one whole.
+    let in_parts = PartitioningPolicy::new([false, false, true]);
     let options = match reads {
         Reads::ByKey => merging(16)
             .with_kv_separation(Some(
                 KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
             ))
-            .filter_block_pinning_policy(PinningPolicy::new([true, true, false])),
+            .filter_policy(FilterPolicy::new(filters))
+            .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
+            .filter_block_partitioning_policy(in_parts.clone())
+            .index_block_partitioning_policy(in_parts),
         Reads::ByScan => {
             merging(24).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
         }

@@ -1,6 +1,6 @@
 //! The choice of local store: fjall, as a checkpoint uses it, against redb on the same work.
 //!
-//! A payment looks up three new ids and leaves two rows. Rows are saved in sorted, durable batches.
+//! A payment looks up two new ids and leaves a row under each. Rows are saved in sorted, durable batches.
 
 use std::time::Instant;
 
@@ -9,24 +9,26 @@ use redb::ReadableDatabase;
 use stablepipe_connectors::local::LocalDisk;
 use stablepipe_pipeline::ports::{Disk, Reads};
 
-const PAYMENTS_PER_BATCH: usize = 25_000;
+const PAYMENTS_PER_BATCH: usize = 10_000;
 const ROW: [u8; 380] = [7; 380];
 
-type Key = [u8; 36];
+type Key = [u8; 20];
 
-/// Payments per second of fjall, and of redb.
-pub fn run(payments: usize) -> anyhow::Result<(f64, f64)> {
+/// In payments per second.
+pub fn fjall(payments: usize) -> anyhow::Result<f64> {
     let directory = tempfile::tempdir()?;
-    let fjall = LocalDisk::open(&directory.path().join("fjall"))?.checkpoint("bench", Reads::ByKey)?;
-    let ours = time(payments, |new_ids, rows| {
+    let fjall = LocalDisk::open(directory.path())?.checkpoint("bench", Reads::ByKey)?;
+    time(payments, |new_ids, rows| {
         new_ids.iter().try_for_each(|id| fjall.get(id).map(drop))?;
         Ok(fjall.write(&mut rows.iter().map(|key| (key.to_vec(), Some(&ROW[..]))))?)
-    })?;
-    drop(fjall);
+    })
+}
 
+pub fn redb(payments: usize) -> anyhow::Result<f64> {
+    let directory = tempfile::tempdir()?;
     const TABLE: redb::TableDefinition<&[u8], &[u8]> = redb::TableDefinition::new("rows");
     let redb = redb::Database::builder().set_cache_size(32 << 20).create(directory.path().join("redb"))?;
-    let peer = time(payments, |new_ids, rows| {
+    time(payments, |new_ids, rows| {
         if let Ok(table) = redb.begin_read()?.open_table(TABLE) {
             new_ids.iter().try_for_each(|id| redb::ReadableTable::get(&table, &id[..]).map(drop))?;
         }
@@ -35,16 +37,15 @@ pub fn run(payments: usize) -> anyhow::Result<(f64, f64)> {
         rows.iter().try_for_each(|key| table.insert(&key[..], &ROW[..]).map(drop))?;
         drop(table);
         Ok(transaction.commit()?)
-    })?;
-    Ok((ours, peer))
+    })
 }
 
 fn time(payments: usize, mut save: impl FnMut(&[Key], &[Key]) -> anyhow::Result<()>) -> anyhow::Result<f64> {
     let (mut random, started) = (StdRng::seed_from_u64(1), Instant::now());
     for done in (0..payments).step_by(PAYMENTS_PER_BATCH) {
         let batch = PAYMENTS_PER_BATCH.min(payments - done);
-        let new_ids: Vec<Key> = (0..3 * batch).map(|_| random.random()).collect();
-        let mut rows = new_ids[..2 * batch].to_vec();
+        let new_ids: Vec<Key> = (0..2 * batch).map(|_| random.random()).collect();
+        let mut rows = new_ids.clone();
         rows.sort_unstable();
         save(&new_ids, &rows)?;
     }

@@ -119,8 +119,11 @@ fn engine(args: &Args, payments: usize) -> anyhow::Result<()> {
         args.print("restart", "s on Kafka, against embedded", run(Contestant::OnKafka)?, run(Contestant::Embedded)?);
     }
     if args.names("local_store") {
-        let (fjall, redb) = stores::run(payments)?;
-        args.print("local_store", "payments/s", fjall, redb);
+        args.print("local_store", "payments/s", stores::fjall(payments)?, stores::redb(payments)?);
+    }
+    if args.names("closed_rows") {
+        let (many, few) = (stores::fjall(10 * payments)?, stores::fjall(payments)?);
+        args.print("closed_rows", "ten million, against one, payments/s", many, few);
     }
     Ok(())
 }
