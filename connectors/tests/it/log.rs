@@ -18,6 +18,8 @@ crate::on_back_ends!([embedded, kafka] [
     a_commit_shows_records_and_offsets_together,
     a_transaction_sent_behind_a_commit_shares_its_fate,
     a_new_writer_fences_the_old_and_discards_its_work,
+    a_quiet_writer_whose_offsets_stand_still_is_fenced_too,
+    a_transaction_larger_than_any_queue_keeps_its_order,
     an_unread_input_holds_up_no_other,
     a_batch_may_be_larger_than_any_queue,
     a_reader_past_the_end_halts,
@@ -145,6 +147,31 @@ fn a_transaction_sent_behind_a_commit_shares_its_fate(open: Open) {
     assert!(lost.and_then(|()| old.commit(batch(&[(A, "4")]), &[(B, 4)])).is_err());
     assert_eq!((values(&*log, A, 0), values(&*log, B, 0)), (vec!["1".into(), "2".into()], vec!["behind".into(); 100]));
     assert_eq!(log.committed("group", &B).unwrap(), Some(2));
+}
+
+fn a_quiet_writer_whose_offsets_stand_still_is_fenced_too(open: Open) {
+    let log = open();
+    for last in [Batch::default(), batch(&[(A, "fenced")])] {
+        let mut old = log.writer("group", "slot").unwrap();
+        for _ in 0..2 {
+            old.commit(batch(&[(A, "kept")]), &[(B, 1)]).unwrap();
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        log.writer("group", "slot").unwrap();
+        assert!(old.commit(last, &[(B, 1)]).is_err());
+    }
+    assert_eq!(values(&*log, A, 0), ["kept"; 4]);
+    assert_eq!(log.committed("group", &B).unwrap(), Some(1));
+}
+
+fn a_transaction_larger_than_any_queue_keeps_its_order(open: Open) {
+    let value = |number: usize| if number.is_multiple_of(7) { String::new() } else { format!("{number:>1000}") };
+    let (log, mut large) = (open(), Batch::default());
+    (0..40_000).for_each(|number| large.forward([A, B][number % 2].clone(), b"key", value(number).as_bytes()));
+    log.writer("group", "slot").unwrap().commit(large, &[]).unwrap();
+    for (first, partition) in [A, B].into_iter().enumerate() {
+        assert!(values(&*log, partition, 0).into_iter().eq((first..40_000).step_by(2).map(value)));
+    }
 }
 
 fn an_unread_input_holds_up_no_other(open: Open) {

@@ -266,6 +266,10 @@ impl Addresses {
         Some(Account(index as u32))
     }
 
+    pub fn prefetch(&self, env: Env, address: &Address) {
+        self.find(env, address);
+    }
+
     pub fn tenant(&self, account: Account) -> &Tenant {
         self.tenants.get_index(self.accounts[account.0 as usize].tenant).expect("an account has a tenant").0
     }

@@ -197,9 +197,8 @@ impl Stages {
             let transfers = self.confirmation.transfers.prefetch(chunk);
             transfers.iter().for_each(|transfer| prefetch(&*transfer.tx_hash));
             self.orders.prefetch(transfers.iter().flat_map(|transfer| &transfer.payment_order_id));
-            for transfer in transfers.iter().filter(|transfer| !transfer.is_open()) {
-                self.instructions.addresses.find(transfer.env, &transfer.address);
-            }
+            let closing = transfers.iter().filter(|transfer| !transfer.is_open());
+            closing.for_each(|transfer| self.instructions.addresses.prefetch(transfer.env, &transfer.address));
             chunk.iter().try_for_each(|id| self.follow(*id, turn))
         })
     }
