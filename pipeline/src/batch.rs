@@ -2,26 +2,20 @@ use std::ops::Range;
 
 use stablepipe_schemas::{Record, Row, Topic};
 
-use crate::ports::Partition;
-
-const FULL_BYTES: usize = 256 << 10;
-/// With room for the record that fills it.
-const PAGE_BYTES: usize = FULL_BYTES + (8 << 10);
+use crate::{pages::Pages, ports::Partition};
 
 /// Encoded records on their way to the log.
 #[derive(Clone, Default)]
 pub struct Batch {
     shard: i32,
-    /// One block can give megabytes, which a single buffer would copy each time it grew.
-    full_pages: Vec<Vec<u8>>,
-    page: Vec<u8>,
+    pages: Pages,
     entries: Vec<Entry>,
 }
 
 #[derive(Clone)]
 struct Entry {
     partition: Partition,
-    page: usize,
+    page: u32,
     key: Range<usize>,
     /// The value runs from the key's end to here. An empty one is a tombstone.
     end: usize,
@@ -113,19 +107,17 @@ impl Batch {
         write_key: impl FnOnce(&mut Vec<u8>),
         write_value: impl FnOnce(&mut Vec<u8>),
     ) {
-        if self.page.len() > FULL_BYTES {
-            self.full_pages.push(std::mem::replace(&mut self.page, Vec::with_capacity(PAGE_BYTES)));
-        }
-        let start = self.page.len();
-        write_key(&mut self.page);
-        let key = start..self.page.len();
-        write_value(&mut self.page);
-        self.entries.push(Entry { partition, page: self.full_pages.len(), key, end: self.page.len(), keep });
+        let (page, bytes) = self.pages.with_room();
+        let start = bytes.len();
+        write_key(bytes);
+        let key = start..bytes.len();
+        write_value(bytes);
+        self.entries.push(Entry { partition, page, key, end: bytes.len(), keep });
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
         self.entries.iter().map(|entry| {
-            let page = self.full_pages.get(entry.page).unwrap_or(&self.page);
+            let page = self.pages.page(entry.page);
             Outgoing {
                 partition: &entry.partition,
                 key: &page[entry.key.clone()],
@@ -136,12 +128,12 @@ impl Batch {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.full_pages.iter().chain([&self.page]).map(Vec::len).sum()
+        self.pages.size_bytes()
     }
 
     /// Time to send it, so that the log works while the stage does.
     pub fn is_full(&self) -> bool {
-        self.page.len() > FULL_BYTES || !self.full_pages.is_empty()
+        self.pages.has_full_page()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -150,13 +142,6 @@ impl Batch {
 
     /// Leaves it empty, with room for about as much again.
     pub fn take(&mut self) -> Self {
-        let page = Vec::with_capacity(if self.is_full() { PAGE_BYTES } else { self.page.len() });
-        std::mem::replace(self, Self { page, ..Self::new(self.shard) })
-    }
-
-    pub fn clear(&mut self) {
-        self.full_pages.clear();
-        self.page.clear();
-        self.entries.clear();
+        std::mem::replace(self, Self { pages: self.pages.successor(), ..Self::new(self.shard) })
     }
 }

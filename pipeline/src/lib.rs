@@ -9,6 +9,7 @@ mod fault;
 pub mod follower;
 pub mod lane;
 pub mod normalizer;
+mod pages;
 pub mod ports;
 pub mod runtime;
 pub mod stage;

@@ -36,7 +36,7 @@ fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
     // The filters of older files outgrow the cache, and a lookup must not read one whole.
     let in_parts = PartitioningPolicy::new([false, false, true]);
     let options = match reads {
-        Reads::ByKey => merging(16)
+        Reads::ByKey => merging(32)
             .with_kv_separation(Some(
                 KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
             ))

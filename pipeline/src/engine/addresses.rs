@@ -22,6 +22,13 @@ const LOWEST_THRESHOLD: i64 = 5;
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Account(u32);
 
+impl Account {
+    /// Accounts are numbered from zero, with no gaps.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Default)]
 pub struct Addresses {
     /// An account is a place in it.
@@ -140,7 +147,7 @@ impl Addresses {
             holdings.pools.push((row.chain.clone(), Pool::default()));
         }
         holdings.pool(&row.chain).expect("it was just made").enter(account, &mut listing);
-        let listings = &mut self.accounts[account.0 as usize].listings;
+        let listings = &mut self.accounts[account.index()].listings;
         listings.reserve_exact(1);
         listings.push(listing);
         self.sieve.insert(&row.address, self.accounts.keys().map(|(_, address)| address));
@@ -150,7 +157,7 @@ impl Addresses {
 
     /// Changes a listing, and keeps its pool's counts and queues true.
     pub fn change(&mut self, account: Account, chain: &str, change: impl FnOnce(&mut Listing)) {
-        let watched = &mut self.accounts[account.0 as usize];
+        let watched = &mut self.accounts[account.index()];
         let pool = self.tenants[watched.tenant].pool(chain);
         let (pool, listing) = (pool.expect("a listed address has a pool"), watched.listing(chain));
         pool.count(listing, -1);
@@ -164,7 +171,7 @@ impl Addresses {
 
     /// The account may now have room for a price at which it had none.
     pub fn note_change(&mut self, account: Account) {
-        for (_, pool) in &mut self.tenants[self.accounts[account.0 as usize].tenant].pools {
+        for (_, pool) in &mut self.tenants[self.accounts[account.index()].tenant].pools {
             // With as many changes as addresses, a new search costs no more than they did.
             let most = pool.queues[AddressMode::Single as usize].len();
             pool.exhausted.retain_mut(|(_, changed)| {
@@ -188,7 +195,7 @@ impl Addresses {
         let price = price.filter(|_| mode == AddressMode::Single);
         if let Some((_, changed)) = pool.exhausted.iter_mut().find(|(known, _)| Some(*known) == price) {
             let is_good = |account: &Account| {
-                self.accounts[account.0 as usize].listings.iter().any(|it| it.chain == chain && serves(it))
+                self.accounts[account.index()].listings.iter().any(|it| it.chain == chain && serves(it))
                     && fits(*account)
             };
             changed.truncate(changed.iter().rposition(is_good).map_or(0, |last| last + 1));
@@ -197,7 +204,7 @@ impl Addresses {
         let queue = &mut pool.queues[mode as usize];
         for _ in 0..queue.len() {
             let account = queue[0];
-            let listing = self.accounts[account.0 as usize].listing(chain);
+            let listing = self.accounts[account.index()].listing(chain);
             if !serves(listing) {
                 listing.is_queued[mode as usize] = false;
                 queue.pop_front();
@@ -230,7 +237,7 @@ impl Addresses {
 
     /// Notes a use that a restored instruction shows.
     pub fn restore_use(&mut self, account: Account, at: Timestamp) {
-        let last_used = &mut self.accounts[account.0 as usize].last_used;
+        let last_used = &mut self.accounts[account.index()].last_used;
         *last_used = at.max(*last_used);
     }
 
@@ -238,7 +245,7 @@ impl Addresses {
         for (chain, pool) in self.tenants.values_mut().flat_map(|holdings| &mut holdings.pools) {
             for queue in &mut pool.queues {
                 queue.make_contiguous().sort_by_cached_key(|account| {
-                    let watched = &mut self.accounts[account.0 as usize];
+                    let watched = &mut self.accounts[account.index()];
                     (watched.last_used, watched.listing(chain).number)
                 });
             }
@@ -271,19 +278,19 @@ impl Addresses {
     }
 
     pub fn tenant(&self, account: Account) -> &Tenant {
-        self.tenants.get_index(self.accounts[account.0 as usize].tenant).expect("an account has a tenant").0
+        self.tenants.get_index(self.accounts[account.index()].tenant).expect("an account has a tenant").0
     }
 
     pub fn address(&self, account: Account) -> Address {
-        self.accounts.keys()[account.0 as usize].1
+        self.accounts.keys()[account.index()].1
     }
 
     pub fn is_shared(&self, account: Account) -> bool {
-        self.accounts[account.0 as usize].listings.iter().any(|listing| listing.mode == AddressMode::Shared)
+        self.accounts[account.index()].listings.iter().any(|listing| listing.mode == AddressMode::Shared)
     }
 
     pub fn listing(&self, account: Account, chain: &str) -> Option<&Listing> {
-        self.accounts[account.0 as usize].listings.iter().find(|listing| listing.chain == chain)
+        self.accounts[account.index()].listings.iter().find(|listing| listing.chain == chain)
     }
 
     /// The account's mode on `chain`, if it can take an order there that names it.
@@ -336,10 +343,7 @@ impl Addresses {
 
     fn numbered(&self, holdings: &Holdings, number: usize) -> Option<(Account, &Listing)> {
         let account = *holdings.numbered.get(number)?;
-        Some((
-            account,
-            self.accounts[account.0 as usize].listings.iter().find(|listing| listing.number == number as i64)?,
-        ))
+        Some((account, self.accounts[account.index()].listings.iter().find(|listing| listing.number == number as i64)?))
     }
 
     pub fn row(&self, account: Account, chain: &str) -> ManagedAddress {

@@ -84,11 +84,10 @@ impl Client {
                 for Envelope { partition, key, value, .. } in &envelopes {
                     batch.forward(partition.clone(), key.as_bytes(), value);
                 }
-                if let Err(fault) = log.append(&batch) {
+                if let Err(fault) = log.append(&batch.take()) {
                     envelopes.iter().for_each(|it| answer(&waiting, it.request_id.as_bytes(), Err(fault.clone())));
                 }
                 envelopes.clear();
-                batch.clear();
             }
             Ok(())
         });

@@ -2,39 +2,50 @@
 
 use std::{ops::Range, sync::Arc, thread::JoinHandle};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use stablepipe_schemas::{Topic, digest};
 
 use crate::{
     Fault, Keep,
+    pages::Pages,
     ports::{Checkpoint, Disk, Reads},
     stage::Archive,
 };
 
-/// Sorts after every row's key.
-const MANIFEST_KEY: [u8; 21] = [0xff; 21];
+/// Sorts after every row's key. Change it with the form of the keys: a checkpoint that lacks it is built anew.
+const MANIFEST_KEY: [u8; 22] = [0xff; 22];
+/// The range of keys is cut into parts, which take turns to go to disk. Each then has longer to fill, and a lookup
+/// skips the files of the others.
+const PARTS: usize = 4;
 
 pub struct Rows {
     saved: Saved,
     /// Each changelog, and the number that stands for it in keys.
     topics: Vec<(Topic, u32)>,
-    recent: Changes,
+    recent: [Changes; PARTS],
     /// Changes that wait for their commit, or that `saving` is writing.
-    sealed: Option<Arc<Changes>>,
+    sealed: Option<Arc<[Changes; PARTS]>>,
     /// A thread, so that the stage need not wait for the disk.
     saving: Option<JoinHandle<Result<(), Fault>>>,
-    /// Empty, and kept for its memory: fresh pages cost more than filling them does.
-    spare: Changes,
 }
 
-/// A topic's number and a digest of the row's key: short, and quick to sort.
-type RowKey = (u32, [u64; 2]);
+/// A digest of the row's topic and key, which is short and quick to sort, and the topic's number.
+type RowKey = ([u64; 2], u32);
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Seal {
+    All,
+    LargestPart,
+}
 
 #[derive(Default)]
 struct Changes {
-    by_key: HashMap<RowKey, (Keep, Range<u32>)>,
-    values: Vec<u8>,
+    by_key: HashMap<RowKey, (Keep, Place)>,
+    values: Pages,
 }
+
+/// A page, and bytes in it.
+type Place = (u32, Range<u32>);
 
 #[derive(Clone)]
 struct Saved {
@@ -61,32 +72,35 @@ impl Rows {
             Saved { closed: disk.checkpoint(&closed, Reads::ByKey)?, open: disk.checkpoint(&open, Reads::ByScan)? };
         let topics =
             topics.map(|topic| (topic.clone(), u128::from_be_bytes(digest(topic.stem(), &[])) as u32)).collect();
-        Ok((
-            Self { saved, topics, recent: Changes::default(), sealed: None, saving: None, spare: Changes::default() },
-            manifest,
-        ))
+        Ok((Self { saved, topics, recent: Default::default(), sealed: None, saving: None }, manifest))
     }
 
     pub fn note(&mut self, topic: &Topic, key: &[u8], keep: Keep, value: &[u8]) {
         if keep == Keep::Passing {
             return;
         }
-        let (key, Changes { by_key, values }) = (self.row_key(topic, key), &mut self.recent);
-        let place = values.len() as u32..(values.len() + value.len()) as u32;
-        values.extend_from_slice(value);
-        let entry = by_key.entry(key).or_insert((keep, 0..0));
+        let key = self.row_key(topic, key);
+        let Changes { by_key, values } = &mut self.recent[part_of(&key)];
+        let (page, bytes) = values.with_room();
+        let place = (page, bytes.len() as u32..(bytes.len() + value.len()) as u32);
+        bytes.extend_from_slice(value);
+        let entry = by_key.entry(key).or_insert((keep, Place::default()));
         // A row that closed, opened and closed again still has to leave the open rows.
         *entry = (if keep == Keep::Passed && entry.0 != Keep::Passed { Keep::Closed } else { keep }, place);
     }
 
     pub fn unsaved_bytes(&self) -> usize {
-        self.recent.values.len() + 64 * self.recent.by_key.len()
+        self.recent.iter().map(Changes::size_bytes).sum()
     }
 
-    /// Sets the recent changes aside for `save_sealed`.
-    pub fn seal(&mut self) -> Result<(), Fault> {
+    /// Sets recent changes aside for `save_sealed`. Only with all of them may the manifest move on.
+    pub fn seal(&mut self, which: Seal) -> Result<(), Fault> {
         self.finish_saving()?;
-        let changes = std::mem::replace(&mut self.recent, std::mem::take(&mut self.spare));
+        let largest = (0..PARTS).max_by_key(|part| self.recent[*part].size_bytes());
+        let changes = std::array::from_fn(|part| match which == Seal::All || Some(part) == largest {
+            true => self.recent[part].take(),
+            false => Changes::default(),
+        });
         assert!(self.sealed.replace(Arc::new(changes)).is_none(), "what was sealed before is saved first");
         Ok(())
     }
@@ -96,7 +110,7 @@ impl Rows {
         if let (Some(changes), None) = (self.sealed.clone(), &self.saving) {
             let (saved, manifest) = (self.saved.clone(), manifest());
             let thread = std::thread::Builder::new().name("checkpoint".into());
-            let thread = thread.spawn(move || changes.write(&saved, &manifest));
+            let thread = thread.spawn(move || saved.write(&*changes, &manifest));
             self.saving = Some(thread.map_err(Fault::retry("starting a checkpoint"))?);
         }
         Ok(())
@@ -110,8 +124,7 @@ impl Rows {
     fn finish_saving(&mut self) -> Result<(), Fault> {
         let Some(thread) = self.saving.take() else { return Ok(()) };
         thread.join().map_err(|_| Fault::Halt("writing a checkpoint broke; the log has the details".into()))??;
-        self.spare = self.sealed.take().and_then(Arc::into_inner).expect("the thread has ended");
-        self.spare.clear();
+        self.sealed = None;
         Ok(())
     }
 
@@ -123,17 +136,18 @@ impl Rows {
 
     fn row_key(&self, topic: &Topic, key: &[u8]) -> RowKey {
         let (_, number) = self.topics.iter().find(|(own, _)| own == topic).expect("rows go to the stage's changelogs");
-        let digest = u128::from_be_bytes(digest("", &[key]));
-        (*number, [(digest >> 64) as u64, digest as u64])
+        let digest = u128::from_be_bytes(digest("", &[&number.to_be_bytes(), key]));
+        ([(digest >> 64) as u64, digest as u64], *number)
     }
 }
 
 impl Archive for Rows {
     fn closed_row(&self, topic: &Topic, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         let key = self.row_key(topic, key);
-        match self.recent.get(&key).or_else(|| self.sealed.as_ref()?.get(&key)) {
+        let part = part_of(&key);
+        match self.recent[part].get(&key).or_else(|| self.sealed.as_ref()?[part].get(&key)) {
             Some((keep, value)) => Ok(keep.is_closed().then(|| value.to_vec())),
-            None => self.saved.closed.get(&disk_key(&key)),
+            None => self.saved.closed.get(&closed_key(&key)),
         }
     }
 }
@@ -146,41 +160,54 @@ impl Drop for Rows {
 }
 
 impl Changes {
-    /// Keeps room for about as much as it had.
-    fn clear(&mut self) {
-        let (rows, bytes) = (self.by_key.len(), self.values.len());
-        self.by_key.clear();
-        self.by_key.shrink_to(rows);
-        self.values.clear();
-        self.values.shrink_to(bytes + bytes / 8);
+    /// Leaves room for as many again.
+    fn take(&mut self) -> Self {
+        let next = Self { by_key: HashMap::with_capacity(self.by_key.len()), values: self.values.successor() };
+        std::mem::replace(self, next)
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.values.size_bytes() + 64 * self.by_key.len()
     }
 
     fn get(&self, key: &RowKey) -> Option<(Keep, &[u8])> {
         self.by_key.get(key).map(|(keep, place)| (*keep, self.value(place)))
     }
 
-    fn value(&self, place: &Range<u32>) -> &[u8] {
-        &self.values[place.start as usize..place.end as usize]
+    fn value(&self, (page, bytes): &Place) -> &[u8] {
+        &self.values.page(*page)[bytes.start as usize..bytes.end as usize]
     }
 
-    fn write(&self, saved: &Saved, manifest: &[u8]) -> Result<(), Fault> {
-        let mut rows: Vec<_> =
-            self.by_key.iter().map(|(key, (keep, place))| (*key, *keep, self.value(place))).collect();
-        rows.sort_unstable_by_key(|(key, ..)| *key);
-        // A row that reopens leaves its closed copy behind. That is harmless, as the stage looks in memory first.
-        let closed = rows.iter().filter(|(_, keep, _)| keep.is_closed() || *keep == Keep::Dropped);
-        saved
-            .closed
-            .write(&mut closed.map(|(key, keep, value)| (disk_key(key), keep.is_closed().then_some(*value))))?;
-        // Second, so that a crash in between leaves the old manifest, and the replay writes both again.
-        let open = rows
-            .iter()
-            .filter(|(_, keep, _)| *keep != Keep::Passed)
-            .map(|(key, keep, value)| (disk_key(key), (*keep == Keep::Open).then_some(*value)));
-        saved.open.write(&mut open.chain([(MANIFEST_KEY.to_vec(), Some(manifest))]))
+    fn iter(&self) -> impl Iterator<Item = (RowKey, Keep, &[u8])> {
+        self.by_key.iter().map(|(key, (keep, place))| (*key, *keep, self.value(place)))
     }
 }
 
-fn disk_key((topic, [high, low]): &RowKey) -> Vec<u8> {
-    [&topic.to_be_bytes()[..], &high.to_be_bytes(), &low.to_be_bytes()].concat()
+impl Saved {
+    fn write(&self, parts: &[Changes], manifest: &[u8]) -> Result<(), Fault> {
+        let mut rows: Vec<_> = parts.iter().flat_map(Changes::iter).collect();
+        rows.sort_unstable_by_key(|(key, ..)| *key);
+        // A row that reopens leaves its closed copy behind. That is harmless, as the stage looks in memory first.
+        let closed = rows.iter().filter(|(_, keep, _)| keep.is_closed() || *keep == Keep::Dropped);
+        let mut closed = closed.map(|(key, keep, value)| (closed_key(key).into(), keep.is_closed().then_some(*value)));
+        self.closed.write(&mut closed)?;
+        // Second, so that a crash in between leaves the old manifest, and the replay writes both again.
+        rows.retain(|(_, keep, _)| *keep != Keep::Passed);
+        rows.sort_by_key(|((_, topic), ..)| *topic);
+        let open = rows.iter().map(|(key, keep, value)| (open_key(key), (*keep == Keep::Open).then_some(*value)));
+        self.open.write(&mut open.chain([(MANIFEST_KEY.to_vec(), Some(manifest))]))
+    }
+}
+
+fn part_of(([high, _], _): &RowKey) -> usize {
+    ((u128::from(*high) * PARTS as u128) >> 64) as usize
+}
+
+fn closed_key(([high, low], _): &RowKey) -> [u8; 16] {
+    (u128::from(*high) << 64 | u128::from(*low)).to_be_bytes()
+}
+
+/// Open rows are read topic by topic.
+fn open_key(key @ (_, topic): &RowKey) -> Vec<u8> {
+    [&topic.to_be_bytes()[..], &closed_key(key)].concat()
 }

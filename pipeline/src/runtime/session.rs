@@ -6,15 +6,19 @@ use serde::{Deserialize, Serialize};
 use stablepipe_schemas::{Timestamp, Topic};
 use tokio::time::Instant;
 
-use super::{Job, inputs::read_through, rows::Rows};
+use super::{
+    Job,
+    inputs::read_through,
+    rows::{Rows, Seal},
+};
 use crate::{
     Batch, Fault, Keep,
     ports::{End, Log, Message, Partition, Ports, Writer, wall_clock},
     stage::{Archive, Drain},
 };
 
-/// Rows go to disk in pieces of this size.
-const SPILL_BYTES: usize = 8 << 20;
+/// Beyond this, some of the changed rows go to disk.
+const SPILL_BYTES: usize = 16 << 20;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -98,9 +102,9 @@ impl Session {
                 false => Keep::Closed,
             };
             self.rows.note(&partition.topic, &key, keep, &value);
-            if self.rows.unsaved_bytes() > SPILL_BYTES {
+            if self.is_heavy() {
                 self.manifest.offsets.insert(name.clone(), offset + 1);
-                self.spill()?;
+                self.spill(Seal::All)?;
             }
             Ok(())
         })
@@ -129,7 +133,7 @@ impl Session {
         self.settle(true)?;
         self.absorb(batch);
         self.writer.begin_commit(batch.take(), offsets)?;
-        if self.is_heavy() { self.rows.seal() } else { Ok(()) }
+        if self.is_heavy() { self.rows.seal(Seal::LargestPart) } else { Ok(()) }
     }
 
     /// Whether the last commit has succeeded, and its rows could go to disk.
@@ -177,7 +181,7 @@ impl Session {
     }
 
     fn spill_if_large(&mut self) -> Result<(), Fault> {
-        if self.is_heavy() { self.spill() } else { self.rows.tidy() }
+        if self.is_heavy() { self.spill(Seal::LargestPart) } else { self.rows.tidy() }
     }
 
     fn ends(&self, end: End) -> Result<BTreeMap<String, i64>, Fault> {
@@ -200,11 +204,11 @@ impl Session {
     fn complete(&mut self, ends: BTreeMap<String, i64>) -> Result<(), Fault> {
         (self.manifest.offsets, self.manifest.complete_at) = (ends, wall_clock());
         (self.bytes_to_replay, self.complete_at) = (0, Instant::now());
-        self.spill()
+        self.spill(Seal::All)
     }
 
-    fn spill(&mut self) -> Result<(), Fault> {
-        self.rows.seal()?;
+    fn spill(&mut self, which: Seal) -> Result<(), Fault> {
+        self.rows.seal(which)?;
         self.save_sealed()
     }
 

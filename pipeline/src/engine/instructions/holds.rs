@@ -1,26 +1,25 @@
 //! Which order holds each six-tuple. One is kept for every order of the last hour or day, so all here is small.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use stablepipe_schemas::{Address, Amount, Name, OrderId, Timestamp};
 
+use super::prices::{Price, Prices};
 use crate::engine::addresses::Account;
 
 #[derive(Default)]
 pub struct Holds {
-    /// Sorted by address and then amount, so that near misses are neighbours.
-    pub by_key: BTreeMap<Key, Hold>,
+    by_account: Vec<Prices>,
     /// Each (chain, token contract) in use. Keys hold an index.
     rails: Vec<(Name, Address)>,
 }
 
 /// The six-tuple: an account stands for org, environment and address, and a rail for chain and asset.
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy)]
 #[repr(Rust, packed(2))]
 pub struct Key {
     pub account: Account,
-    amount: Amount,
-    rail: u16,
+    price: Price,
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +67,21 @@ impl Holds {
             self.rails.push((chain.clone(), contract));
             self.rails.len() as u16 - 1
         });
-        Key { account, amount, rail }
+        Key { account, price: Price { amount, rail } }
+    }
+
+    /// Returns the hold that it replaced.
+    pub fn insert(&mut self, Key { account, price }: Key, hold: Hold) -> Option<Hold> {
+        self.by_account.resize_with(self.by_account.len().max(account.index() + 1), Prices::default);
+        self.by_account[account.index()].insert(price, hold)
+    }
+
+    pub fn remove(&mut self, Key { account, price }: Key) {
+        self.by_account[account.index()].remove(price);
+    }
+
+    pub fn get_mut(&mut self, Key { account, price }: Key) -> Option<&mut Hold> {
+        self.by_account.get_mut(account.index())?.get_mut(price)
     }
 
     fn rail(&self, chain: &Name, contract: Address) -> Option<u16> {
@@ -77,17 +90,16 @@ impl Holds {
 
     /// The hold on exactly this six-tuple.
     pub fn exact(&self, account: Account, amount: Amount, chain: &Name, contract: Address) -> Option<Hold> {
-        self.by_key.get(&Key { account, amount, rail: self.rail(chain, contract)? }).copied()
+        self.by_account.get(account.index())?.get(Price { amount, rail: self.rail(chain, contract)? })
     }
 
     /// The holds on an account, on any chain, by ascending amount.
     pub fn on(&self, account: Account, amounts: RangeInclusive<Amount>) -> impl Iterator<Item = Neighbour<'_>> {
-        let first = Key { account, amount: *amounts.start(), rail: 0 };
-        let last = Key { account, amount: *amounts.end(), rail: u16::MAX };
-        // An open range searches the tree once, not twice.
-        self.by_key.range(first..).take_while(move |(key, _)| **key <= last).map(|(key, hold)| {
-            let (chain, contract) = &self.rails[key.rail as usize];
-            Neighbour { hold: *hold, chain, contract: *contract, amount: key.amount }
+        let (first, last) = (Price { amount: *amounts.start(), rail: 0 }, *amounts.end());
+        let holds = self.by_account.get(account.index()).into_iter().flat_map(move |prices| prices.from(first));
+        holds.take_while(move |(price, _)| { price.amount } <= last).map(|(Price { amount, rail }, hold)| {
+            let (chain, contract) = &self.rails[rail as usize];
+            Neighbour { hold, chain, contract: *contract, amount }
         })
     }
 

@@ -1,6 +1,7 @@
 //! The table of six-tuples that are open or in quarantine. Orders write it, and the matcher joins against it.
 
 mod holds;
+mod prices;
 mod quarantine;
 
 use stablepipe_schemas::{
@@ -77,12 +78,12 @@ impl Instructions {
     fn insert(&mut self, account: Account, row: &Instruction, state: State) -> Option<Hold> {
         let key = self.holds.key(account, row.amount, &row.chain, row.contract);
         self.addresses.change(account, &row.chain, |listing| listing.open_instructions += 1);
-        self.holds.by_key.insert(key, Hold::new(row.payment_order_id, row.valid_from, state))
+        self.holds.insert(key, Hold::new(row.payment_order_id, row.valid_from, state))
     }
 
     fn open_hold(&mut self, order: &Order, place: &PaymentInstruction) -> Option<(Key, &mut Hold)> {
         let key = self.holds.key(self.account(order, place), order.amount, &place.chain, place.contract);
-        Some((key, self.holds.by_key.get_mut(&key).filter(|hold| hold.is_open() && hold.order == order.id)?))
+        Some((key, self.holds.get_mut(key).filter(|hold| hold.is_open() && hold.order == order.id)?))
     }
 
     fn account(&self, order: &Order, place: &PaymentInstruction) -> Account {

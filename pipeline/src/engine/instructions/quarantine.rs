@@ -74,7 +74,7 @@ impl Instructions {
         let Some(written) = self.quarantines.written.get_mut(chain) else { return };
         for ((_, id), keys) in written.extract_if(..(chain_time, QuarantineId([0; 16])), |_, _| true) {
             for key in keys {
-                self.holds.by_key.remove(&key);
+                self.holds.remove(key);
                 self.addresses.note_change(key.account);
             }
             out.delete::<Quarantine>(&id);
@@ -85,7 +85,7 @@ impl Instructions {
         let restore = |it: &ClosedInstruction| {
             let account = self.restore_use(quarantine.env, it.address, it.valid_from)?;
             let key = self.holds.key(account, it.amount, &quarantine.chain, it.contract);
-            self.holds.by_key.insert(key, Hold::new(it.payment_order_id, it.valid_from, State::Quarantined));
+            self.holds.insert(key, Hold::new(it.payment_order_id, it.valid_from, State::Quarantined));
             Ok(key)
         };
         let keys = quarantine.instructions.iter().map(restore).collect::<Result<_, Fault>>()?;
