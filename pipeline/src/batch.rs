@@ -69,17 +69,28 @@ impl Batch {
         self.push(partition, None, |out| out.extend_from_slice(key.as_bytes()), |out| record.encode_into(out));
     }
 
+    /// See [`Record::encode_around`].
+    pub fn send_around(&mut self, topic: Topic, key: &str, record: &impl Record, part: &[u8]) {
+        let partition = Partition::new(topic, self.shard);
+        self.push(partition, None, |out| out.extend_from_slice(key.as_bytes()), |out| record.encode_around(part, out));
+    }
+
     pub fn forward(&mut self, partition: Partition, key: &[u8], value: &[u8]) {
         self.push(partition, None, |out| out.extend_from_slice(key), |out| out.extend_from_slice(value));
     }
 
     pub fn put<R: Row>(&mut self, row: &R) {
-        self.put_as(row, if row.is_open() { Keep::Open } else { Keep::Closed });
+        self.put_as(row, if row.is_open() { Keep::Open } else { Keep::Closed }, None);
     }
 
-    pub fn put_as<R: Row>(&mut self, row: &R, keep: Keep) {
-        let partition = Partition::new(R::TOPIC, self.shard);
-        self.push(partition, Some(keep), |out| R::write_key(&row.id(), out), |out| row.encode_into(out));
+    /// `encoded` spares it the encoding of the row.
+    pub fn put_as<R: Row>(&mut self, row: &R, keep: Keep, encoded: Option<&[u8]>) {
+        debug_assert!(encoded.is_none_or(|encoded| encoded == row.encode()));
+        let write_value = |out: &mut Vec<u8>| match encoded {
+            Some(encoded) => out.extend_from_slice(encoded),
+            None => row.encode_into(out),
+        };
+        self.push(Partition::new(R::TOPIC, self.shard), Some(keep), |out| R::write_key(&row.id(), out), write_value);
     }
 
     pub fn delete<R: Row>(&mut self, id: &R::Id) {

@@ -47,12 +47,12 @@ impl<R: Row> Slot<R> {
     }
 
     /// Unless the changelog is up to date. Returns what it had.
-    fn write(&mut self, out: &mut Batch) -> Kept {
+    fn write(&mut self, encoded: Option<&[u8]>, out: &mut Batch) -> Kept {
         let before = std::mem::replace(&mut self.changelog, Kept::Current);
         if before != Kept::Current {
             self.checkpoint = self.checkpoint.min(Kept::Older);
             let closed = if self.checkpoint == Kept::None { Keep::Passed } else { Keep::Closed };
-            out.put_as(&self.row, if self.row.is_open() { Keep::Passing } else { closed });
+            out.put_as(&self.row, if self.row.is_open() { Keep::Passing } else { closed }, encoded);
         }
         before
     }
@@ -174,8 +174,8 @@ impl<R: Row> Table<R> {
     }
 
     /// Ahead of the flush, which then only drops it.
-    pub fn write_closed(&mut self, id: &R::Id, out: &mut Batch) {
-        self.slots.get_mut(id).filter(|slot| !slot.row.is_open()).map(|slot| slot.write(out));
+    pub fn write_closed(&mut self, id: &R::Id, encoded: Option<&[u8]>, out: &mut Batch) {
+        self.slots.get_mut(id).filter(|slot| !slot.row.is_open()).map(|slot| slot.write(encoded, out));
     }
 
     /// Stops early when `out` is full.
@@ -197,7 +197,7 @@ impl<R: Row> Table<R> {
             let slot = entry.get_mut();
             slot.is_due = false;
             slot.is_announced &= flush != Flush::All;
-            if slot.write(out) == Kept::None {
+            if slot.write(None, out) == Kept::None {
                 introduce(&slot.row, out);
             }
             if !slot.row.is_open() {

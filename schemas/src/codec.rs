@@ -22,6 +22,22 @@ pub trait Record: Serialize + DeserializeOwned {
         Schema::of::<Self>().write(self, out);
     }
 
+    /// As if its field for such a record held `part`, which is thus encoded once for all the records that have it.
+    ///
+    /// # Panics
+    /// Unless that field and all after it are null.
+    fn encode_around(&self, part: &[u8], out: &mut Vec<u8>) {
+        const NULL: u8 = 0;
+        const NOT_NULL: u8 = 2;
+        let mut fields = Schema::of::<Self>().last_fields.iter();
+        let later = fields.position(|id| *id == schema_id(part)).expect("the record has a field for the part");
+        self.encode_into(out);
+        assert!(out.drain(out.len() - 1 - later..).all(|byte| byte == NULL), "the fields from the part's on are null");
+        out.push(NOT_NULL);
+        out.extend_from_slice(&part[5..]);
+        out.resize(out.len() + later, NULL);
+    }
+
     fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         self.encode_into(&mut out);
@@ -111,6 +127,8 @@ pub struct Schema {
     /// Self-contained: the records that it names are defined inside.
     pub json: String,
     parsed: serde_avro_fast::Schema,
+    /// The optional fields at its end, last first: the id of each one's type, if that has one.
+    last_fields: Vec<Option<u32>>,
 }
 
 impl Schema {
@@ -138,7 +156,10 @@ impl Schema {
         let mut tree = Value::from(name);
         define_names(&mut tree, &mut HashSet::new());
         let json = tree.to_string();
-        Self { id, name, topic, parsed: json.parse().expect("the .avsc files are valid"), json }
+        let types = tree["fields"].as_array().into_iter().flatten().rev().map(|field| &field["type"]);
+        let id_of = |inner: &Value| REGISTERED.iter().find(|it| *inner == it.1 || inner["name"] == it.1).map(|it| it.0);
+        let last_fields = types.take_while(|union| union[0] == "null").map(|union| id_of(&union[1])).collect();
+        Self { id, name, topic, parsed: json.parse().expect("the .avsc files are valid"), json, last_fields }
     }
 
     fn write(&self, record: &impl Serialize, out: &mut Vec<u8>) {
@@ -209,7 +230,7 @@ macro_rules! schemas {
 schemas! {
     records {
         1 Command => Some("order.commands"),
-        2 Reply<'_> => Some("order.replies"),
+        2 Reply => Some("order.replies"),
         3 Event<'_> => Some("payment.events"),
         4 Order => Some("payment.orders"),
         5 Instruction => Some("payment.instructions"),

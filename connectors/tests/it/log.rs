@@ -151,16 +151,17 @@ fn a_transaction_sent_behind_a_commit_shares_its_fate(open: Open) {
 
 fn a_quiet_writer_whose_offsets_stand_still_is_fenced_too(open: Open) {
     let log = open();
-    for last in [Batch::default(), batch(&[(A, "fenced")])] {
+    // After an odd and an even number, as a writer may take turns with two ids.
+    for (commits, last) in [2, 3].into_iter().flat_map(|n| [(n, Batch::default()), (n, batch(&[(A, "fenced")]))]) {
         let mut old = log.writer("group", "slot").unwrap();
-        for _ in 0..2 {
+        for _ in 0..commits {
             old.commit(batch(&[(A, "kept")]), &[(B, 1)]).unwrap();
             std::thread::sleep(Duration::from_millis(100));
         }
         log.writer("group", "slot").unwrap();
         assert!(old.commit(last, &[(B, 1)]).is_err());
     }
-    assert_eq!(values(&*log, A, 0), ["kept"; 4]);
+    assert_eq!(values(&*log, A, 0), ["kept"; 10]);
     assert_eq!(log.committed("group", &B).unwrap(), Some(1));
 }
 

@@ -225,8 +225,9 @@ impl Stages {
         if let Some(&Order { id: order, .. }) =
             finalized_for.and_then(|id| self.orders.table.held(&id)).filter(is_paid_by_it)
         {
-            self.orders.table.write_closed(&order, turn.out);
-            self.confirmation.transfers.write_closed(&id, turn.out);
+            self.orders.table.write_closed(&order, None, turn.out);
+            let encoded = (turn.announced == Some(id)).then_some(&turn.subject[..]);
+            self.confirmation.transfers.write_closed(&id, encoded, turn.out);
         }
         Ok(())
     }

@@ -1,10 +1,8 @@
 //! The public commands. Anyone may write them, so nothing in one can stop the shard, and each gets a reply.
 
-use std::borrow::Cow;
-
 use stablepipe_schemas::{
-    Action, Address, AddressMode, AddressStatus, Checkout, Claims, Command, CreateOrder, Name, NewAddress, Order,
-    OrderId, Record, Refusal, RefusalCode, Reply, Request, Tenant, Timestamp, Topic,
+    Action, Address, AddressMode, AddressStatus, Checkout, Claims, Command, CreateOrder, Name, NewAddress, OrderId,
+    Record, Refusal, RefusalCode, Reply, Request, Tenant, Timestamp, Topic,
 };
 
 use super::{
@@ -38,12 +36,12 @@ impl Stages {
                 let request_id = request_id.unwrap_or_else(|| format!("{shard}/{}", message.offset));
                 let nameless =
                     Command { request_id, org: Name::default(), env: Name::default(), create: None, cancel: None };
-                reply(nameless, Err(Refusal::invalid("command", problem)), shard, turn.out);
+                reply(nameless, Err(Refusal::invalid("command", problem)), turn.out);
                 return Ok(());
             }
         };
         match check(message, &command) {
-            Err(refusal) => reply(command, Err(refusal), shard, turn.out),
+            Err(refusal) => reply(command, Err(refusal), turn.out),
             // Clients hash keys in different ways.
             Ok(tenant) if tenant.shard(shards) != shard => {
                 let home = Partition::new(Topic::EngineRequests, tenant.shard(shards));
@@ -87,12 +85,10 @@ impl Stages {
                     &Request::unawaited(tenant, Action::ClaimFor { command, at: turn.now, address, refusal: None }),
                 );
             }
-            outcome => reply(
-                command,
-                Declined::sort(outcome)?.map(|placed| self.orders.show(placed)),
-                turn.out.shard(),
-                turn.out,
-            ),
+            // Its event has just held it.
+            Ok(Placed::New(_)) => reply(command, Ok(&turn.subject), turn.out),
+            Ok(Placed::Earlier(order)) => reply(command, Ok(&order.encode()), turn.out),
+            Err(declined) => reply(command, Declined::sort(Err(declined))?, turn.out),
         }
         Ok(created)
     }
@@ -131,7 +127,7 @@ impl Stages {
                 self.adopt(tenant, &command, address, turn);
                 self.carry_out_late(tenant, command, at, turn)?;
             }
-            Err(refusal) => reply(command, Err(refusal), turn.out.shard(), turn.out),
+            Err(refusal) => reply(command, Err(refusal), turn.out),
         }
         Ok(())
     }
@@ -199,7 +195,8 @@ fn check(message: &Message, command: &Command) -> Result<Tenant, Refusal> {
     Tenant::new(&command.org, env).map_err(|error| Refusal::invalid("org", error))
 }
 
-fn reply(command: Command, outcome: Result<Cow<Order>, Refusal>, shard: i32, out: &mut Batch) {
+/// An order is given encoded.
+fn reply(command: Command, outcome: Result<&[u8], Refusal>, out: &mut Batch) {
     let Command { mut request_id, mut org, mut env, .. } = command;
     request_id.truncate(request_id.floor_char_boundary(MAX_ECHO_BYTES));
     for name in [&mut org, &mut env] {
@@ -209,6 +206,9 @@ fn reply(command: Command, outcome: Result<Cow<Order>, Refusal>, shard: i32, out
     if let Some(Refusal { message, .. }) = &mut refusal {
         message.truncate(message.floor_char_boundary(4 * MAX_ECHO_BYTES));
     }
-    let reply = Reply { request_id, org, env, order, refusal };
-    out.send_to(Partition::new(Topic::Replies, shard), &reply.request_id, &reply);
+    let reply = Reply { request_id, org, env, order: None, refusal };
+    match order {
+        Some(order) => out.send_around(Topic::Replies, &reply.request_id, &reply, order),
+        None => out.send(Topic::Replies, &reply.request_id, &reply),
+    }
 }

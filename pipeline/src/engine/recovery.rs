@@ -22,11 +22,11 @@ impl Stages {
                     at: event.at,
                     sequence: event.sequence,
                 });
-                point_at(order, event.transfer.as_deref());
+                point_at(order, event.transfer.as_ref());
             }
             (None, Some(order)) if Table::<Order>::archived(&id, archive)?.is_none() => {
                 self.instructions.open(&order);
-                orders.put_announced(order.into_owned());
+                orders.put_announced(order);
             }
             // It has closed, which wrote its transfers too.
             (None, _) => return Ok(()),
@@ -39,7 +39,7 @@ impl Stages {
             None => Table::<Transfer>::archived(&transfer.id, archive)?.as_ref().map(age),
         };
         if known < Some(age(&transfer)) {
-            transfers.put_announced(transfer.into_owned());
+            transfers.put_announced(transfer);
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 use stablepipe_schemas::{
-    Address, Counters, Event, EventId, EventType, OrderId, Refusal, Tenant, Timestamp, Topic, TransferId,
+    Address, Counters, Event, EventId, EventType, OrderId, Record, Refusal, Tenant, Timestamp, Topic, TransferId,
 };
 
 use crate::{
@@ -8,6 +8,8 @@ use crate::{
     table::Table,
 };
 
+const USUAL_SUBJECT_BYTES: usize = 1024;
+
 /// What the stages share while they handle one input.
 pub struct Turn<'a> {
     pub archive: &'a dyn Archive,
@@ -15,12 +17,14 @@ pub struct Turn<'a> {
     pub now: Timestamp,
     /// The transfer that its last event about an order told of.
     pub announced: Option<TransferId>,
+    /// The order or the transfer that the last such event held, encoded.
+    pub subject: Vec<u8>,
     counters: &'a mut Table<Counters>,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(Context { archive, out, now }: Context<'a>, counters: &'a mut Table<Counters>) -> Self {
-        Self { archive, out, now, announced: None, counters }
+        Self { archive, out, now, announced: None, subject: Vec::new(), counters }
     }
 
     pub fn counters(&self, tenant: &Tenant) -> Counters {
@@ -51,6 +55,14 @@ impl<'a> Turn<'a> {
         let mut event = Event { payment_order_id: order, ..Event::new(id, tenant, sequence, kind, self.now) };
         fill(&mut event);
         self.send(&event);
+    }
+
+    /// Sends an event about an order, with `subject` in it.
+    pub fn send_with(&mut self, order: OrderId, event: &Event, subject: &impl Record) {
+        self.subject.clear();
+        self.subject.reserve(USUAL_SUBJECT_BYTES);
+        subject.encode_into(&mut self.subject);
+        order.with_text(|key| self.out.send_around(Topic::Events, key, event, &self.subject));
     }
 
     pub fn send(&mut self, event: &Event) {

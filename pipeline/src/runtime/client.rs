@@ -115,7 +115,7 @@ impl Client {
             cancel,
         };
         match self.ask(Partition::new(Topic::Commands, tenant.shard(self.shards)), tenant, command).await? {
-            Reply { order: Some(order), .. } => Ok(Ok(order.into_owned())),
+            Reply { order: Some(order), .. } => Ok(Ok(order)),
             Reply { refusal, .. } => refusal.map(Err).ok_or_else(|| Fault::Halt("a reply is empty".into())),
         }
     }

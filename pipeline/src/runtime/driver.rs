@@ -23,6 +23,10 @@ const LONGEST_TRANSACTION: Duration = Duration::from_millis(400);
 const COMMIT_POLL: Duration = Duration::from_millis(2);
 /// Under a backlog, rows that events also tell may trail by twice this. Most close meanwhile, and are written once.
 const AGING_INTERVAL: Duration = Duration::from_secs(10);
+/// From so many inputs in a transaction, those rows wait for one every `BUSY_FLUSH_INTERVAL`. The others then touch
+/// fewer topics, and a topic costs a commit more than its records do.
+const BUSY_INPUTS: u64 = 16;
+const BUSY_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs a stage for each partition of its first input that `group` gives to this process.
 pub fn start_stage<S: Stage>(
@@ -55,6 +59,7 @@ struct Driver<'a, S> {
     /// Per input, whether the stage holds records that it has not applied.
     is_held: Vec<bool>,
     trail: Option<Trail>,
+    flushed_all_at: Instant,
     uncounted_inputs: u64,
     last_input_at: Option<Timestamp>,
 }
@@ -104,6 +109,7 @@ impl<'a, S: Stage> Driver<'a, S> {
             out: Batch::new(shard),
             is_held: vec![false; next.len()],
             trail: trailing.map(|(_, first)| Trail { aged_at: Instant::now(), younger_from: first }),
+            flushed_all_at: Instant::now(),
             uncounted_inputs: 0,
             last_input_at: None,
             stage,
@@ -124,18 +130,25 @@ impl<'a, S: Stage> Driver<'a, S> {
             meters.read_gauges(|| self.stage.gauges());
             let is_checkpoint = self.session.is_checkpoint_due();
             let is_overdue = !has_moved && self.trail.as_ref().is_some_and(Trail::is_due);
-            let flush = if is_checkpoint || is_overdue || self.inputs.is_dry()? { Flush::All } else { Flush::Due };
+            let is_dry = self.inputs.is_dry()?;
+            let flush =
+                if is_checkpoint || is_overdue || (is_dry && !self.is_busy()) { Flush::All } else { Flush::Due };
             if has_moved || (flush == Flush::All && self.trail.is_some()) {
                 let started = Instant::now();
-                self.commit(flush, is_checkpoint)?;
+                self.commit(flush, is_dry, is_checkpoint)?;
                 meters.committed(std::mem::take(&mut self.uncounted_inputs), self.last_input_at.take(), started);
             } else {
                 self.session.settle(false)?;
                 meters.idle();
-                self.inputs.idle(TICK).await?;
+                self.inputs.idle(if self.trail.is_some() { BUSY_FLUSH_INTERVAL } else { TICK }).await?;
             }
         }
-        self.commit(Flush::All, true)
+        self.commit(Flush::All, true, true)
+    }
+
+    fn is_busy(&self) -> bool {
+        (self.uncounted_inputs >= BUSY_INPUTS || self.trail.is_some())
+            && self.flushed_all_at.elapsed() < BUSY_FLUSH_INTERVAL
     }
 
     /// Applies one transaction's worth of input, and says whether any position moved.
@@ -191,12 +204,12 @@ impl<'a, S: Stage> Driver<'a, S> {
         Ok(())
     }
 
-    fn commit(&mut self, flush: Flush, is_checkpoint: bool) -> Result<(), Fault> {
+    fn commit(&mut self, flush: Flush, is_dry: bool, is_checkpoint: bool) -> Result<(), Fault> {
         let offsets = &mut self.positions.offsets;
         match (&self.events, flush) {
             (Some(events), Flush::All) => {
                 offsets.remove(&events.topic.to_string());
-                self.trail = None;
+                (self.trail, self.flushed_all_at) = (None, Instant::now());
             }
             (Some(events), Flush::Due) if self.trail.as_ref().is_none_or(Trail::is_due) => {
                 // The stable end lies before the events of the open transaction.
@@ -215,12 +228,13 @@ impl<'a, S: Stage> Driver<'a, S> {
             Positions::KEY,
             Some(&self.positions),
         );
-        // The group's offset is only for the operator's lag graphs.
-        let (out, offsets) = (&mut self.out, &self.next[..1]);
+        // The group's offset is only for the operator's lag graphs, so it too can wait for the next full flush.
+        let (out, offsets) = (&mut self.out, if flush == Flush::Due && is_dry { &[] } else { &self.next[..1] });
         let save = is_checkpoint.then_some(|out: &mut Batch, drain: Drain| self.stage.save(out, drain));
-        match flush {
-            Flush::All => self.session.commit(out, offsets, save),
-            Flush::Due => self.session.begin_commit(out, offsets),
+        // With no input left, waiting lets the next transaction gather more.
+        match flush == Flush::All || is_dry {
+            true => self.session.commit(out, offsets, save),
+            false => self.session.begin_commit(out, offsets),
         }
     }
 }

@@ -27,6 +27,7 @@ use crate::{
 };
 
 const BATCH_RECORDS: u64 = 4096;
+pub(super) const LONGEST_PACE: Duration = Duration::from_millis(25);
 const TENANTS_IN_FLIGHT: usize = 64;
 /// A restart repeats at most this much work.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -58,8 +59,8 @@ pub(super) trait Observer: Sync {
         Ok(())
     }
 
-    /// The least time from one round of batches to the next, unless one was full.
-    fn pace(&self) -> Duration {
+    /// The least time from a round of batches, whose largest had so many `records`, to the next. Not for a full one.
+    fn pace(&self, _records: u32) -> Duration {
         Duration::ZERO
     }
 
@@ -71,8 +72,8 @@ struct Lists;
 
 impl Observer for Lists {
     /// A batch costs the store five calls however small it is, and a list may trail by a moment.
-    fn pace(&self) -> Duration {
-        Duration::from_millis(25)
+    fn pace(&self, _: u32) -> Duration {
+        LONGEST_PACE
     }
 }
 
@@ -168,11 +169,12 @@ impl<'a> Projector<'a> {
                 self.writer.commit(Batch::default(), &self.next)?;
                 (committed, committed_at) = (self.next.clone(), Instant::now());
             }
+            let pace = observer.pace(largest as u32);
             if largest == 0 {
                 meters.idle();
                 self.reader.idle(TICK).await?;
-            } else if largest < BATCH_RECORDS && started.elapsed() < observer.pace() {
-                tokio::time::sleep_until(started + observer.pace()).await;
+            } else if largest < BATCH_RECORDS && started.elapsed() < pace {
+                tokio::time::sleep_until(started + pace).await;
             }
         }
         Ok(())

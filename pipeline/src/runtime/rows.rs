@@ -211,3 +211,85 @@ fn closed_key(([high, low], _): &RowKey) -> [u8; 16] {
 fn open_key(key @ (_, topic): &RowKey) -> Vec<u8> {
     [&topic.to_be_bytes()[..], &closed_key(key)].concat()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use parking_lot::Mutex;
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    type Map = Mutex<BTreeMap<Vec<u8>, Vec<u8>>>;
+
+    impl Disk for Mutex<BTreeMap<String, Arc<Map>>> {
+        fn checkpoint(&self, name: &str, _: Reads) -> Result<Arc<dyn Checkpoint>, Fault> {
+            Ok(self.lock().entry(name.into()).or_default().clone())
+        }
+
+        fn discard(&self, name: &str) -> Result<(), Fault> {
+            self.lock().remove(name);
+            Ok(())
+        }
+    }
+
+    impl Checkpoint for Map {
+        fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+            Ok(self.lock().get(key).cloned())
+        }
+
+        fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+            self.lock().iter().filter(|(key, _)| key.starts_with(prefix)).try_for_each(|(_, value)| visit(value))
+        }
+
+        fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault> {
+            let changes: Vec<_> = changes.collect();
+            assert!(changes.is_sorted_by(|(earlier, _), (later, _)| earlier < later));
+            for (key, value) in changes {
+                match value {
+                    Some(value) => self.lock().insert(key, value.into()),
+                    None => self.lock().remove(&key),
+                };
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn no_row_is_lost_or_outdated_as_parts_go_to_disk_in_turn() {
+        const TOPICS: [Topic; 2] = [Topic::Orders, Topic::Transfers];
+        let disk = Mutex::<BTreeMap<String, Arc<Map>>>::default();
+        let open = || Rows::open(&disk, "job", TOPICS.into_iter(), |_| Some(())).unwrap().0;
+        let (mut random, mut rows, mut model) = (StdRng::seed_from_u64(1), open(), BTreeMap::new());
+        let mut any_key = || (random.random_range(0..2), [random.random::<u8>()]);
+        for step in 0..5000_usize {
+            let (id @ (topic, key), value) = (any_key(), step.to_be_bytes().repeat(200));
+            let keep = [Keep::Open, Keep::Closed, Keep::Dropped][step % 3];
+            rows.note(&TOPICS[topic], &key, keep, &value);
+            model.insert(id, (keep, value));
+            if step % 50 == 0 {
+                let before = rows.unsaved_bytes();
+                rows.seal(Seal::LargestPart).and_then(|()| rows.save_sealed(Vec::new)).unwrap();
+                assert!(rows.unsaved_bytes() <= before - before / PARTS && (step == 0 || rows.unsaved_bytes() > 0));
+            }
+            let id @ (topic, key) = any_key();
+            if let Some((keep, value)) = model.get(&id).filter(|(keep, _)| *keep != Keep::Open) {
+                assert_eq!(rows.closed_row(&TOPICS[topic], &key).unwrap().as_ref(), keep.is_closed().then_some(value));
+            }
+        }
+        rows.seal(Seal::All).and_then(|()| rows.save_sealed(Vec::new)).unwrap();
+        drop(rows);
+
+        let mut restored = Vec::new();
+        let visit = |row: &[u8]| {
+            restored.push(row.to_vec());
+            Ok(())
+        };
+        open().open_rows(visit).unwrap();
+        let mut wanted: Vec<_> = model.into_values().filter(|(keep, _)| *keep == Keep::Open).map(|it| it.1).collect();
+        restored.sort();
+        wanted.sort();
+        assert!(restored == wanted);
+    }
+}

@@ -155,3 +155,15 @@ fn a_claim_that_was_lost_holds_blocks_only_until_it_is_given_up() {
     shop.tell("", Action::GiveUpOnControl);
     assert!(!shop.holds_blocks());
 }
+
+#[test]
+fn a_record_encoded_around_an_order_is_the_record_that_holds_it() {
+    let order = Shop::open().order("10.00");
+    let reply = Reply { request_id: "r".into(), org: "acme".into(), env: "live".into(), order: None, refusal: None };
+    let event = Event::new(EventId([1; 16]), &order.tenant(), 7, EventType::OrderCreated, order.created_at);
+    let mut both = Vec::new();
+    reply.encode_around(&order.encode(), &mut both);
+    event.encode_around(&order.encode(), &mut both);
+    let order = Some(order);
+    assert_eq!(both, [Reply { order: order.clone(), ..reply }.encode(), Event { order, ..event }.encode()].concat());
+}

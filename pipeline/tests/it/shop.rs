@@ -279,7 +279,7 @@ impl Shop {
         let command = Command { request_id: "r".into(), org: org.into(), env: "live".into(), create, cancel };
         self.try_apply(Topic::Commands, command.encode()).unwrap();
         let reply = Reply::decode(&self.sent.pop().unwrap().1).unwrap();
-        reply.order.map(|order| order.into_owned()).ok_or_else(|| reply.refusal.unwrap())
+        reply.order.ok_or_else(|| reply.refusal.unwrap())
     }
 
     /// For USDC on Base, due in ten minutes.

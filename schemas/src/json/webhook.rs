@@ -4,13 +4,13 @@ use super::*;
 
 /// The same event always gives the same bytes.
 pub fn webhook_body(event: &Event, endpoint: Option<&Endpoint>) -> Vec<u8> {
-    let mut order = event.order.as_deref().map(OrderView::new);
+    let mut order = event.order.as_ref().map(OrderView::new);
     let mut change = event.change.as_ref().filter(|_| order.is_none()).map(ChangeView::new);
     if endpoint.is_some_and(|endpoint| endpoint.redact_metadata) {
         order.iter_mut().for_each(|order| order.metadata = None);
         change.iter_mut().for_each(|change| change.metadata = None);
     }
-    let transfer = event.transfer.as_deref().map(TransferView::new);
+    let transfer = event.transfer.as_ref().map(TransferView::new);
     let data = match (&event.exception, &event.refund, &event.pool, &event.delivery) {
         (Some(exception), ..) => Subject::Exception(ExceptionView::new(exception)),
         (_, Some(refund), ..) => Subject::Refund(RefundView::new(refund)),

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
@@ -44,11 +42,11 @@ pub struct CancelOrder {
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Reply<'a> {
+pub struct Reply {
     pub request_id: String,
     pub org: Name,
     pub env: Name,
-    pub order: Option<Cow<'a, Order>>,
+    pub order: Option<Order>,
     pub refusal: Option<Refusal>,
 }
 

@@ -113,7 +113,7 @@ impl Merchant<'_> {
     }
 
     /// `at_home` is the tenant's own partition, which other partitioners miss.
-    async fn command(&self, create: Option<CreateOrder>, cancel: Option<CancelOrder>, at_home: bool) -> Reply<'static> {
+    async fn command(&self, create: Option<CreateOrder>, cancel: Option<CancelOrder>, at_home: bool) -> Reply {
         let (world, request_id) = (self.world, self.world.serial().to_string());
         let (org, env) = (self.tenant.org.clone(), self.tenant.env.as_str().into());
         let command = Command { request_id: request_id.clone(), org, env, create, cancel };
@@ -233,13 +233,7 @@ impl Merchant<'_> {
             }
         };
         let ((), is_canceled) = join(paying, self.follow_up(&wish, &order)).await;
-        let deal = Deal {
-            is_canceled: is_canceled?,
-            order: order.into_owned(),
-            asked_at,
-            deadline: wish.expires_at,
-            transactions,
-        };
+        let deal = Deal { is_canceled: is_canceled?, order, asked_at, deadline: wish.expires_at, transactions };
         world.diary.borrow_mut().deals.push(deal);
         Ok(())
     }
@@ -255,7 +249,7 @@ impl Merchant<'_> {
         fate.sleep(("follow-up", id), fate.span(90)).await;
         if fate.chance(0.3) {
             let again = self.command(Some(wish.clone()), None, fate.chance(0.7)).await;
-            ensure!(again.order.as_deref() == Some(order), "promise 3: a retry of {id} got {again:?}");
+            ensure!(again.order.as_ref() == Some(order), "promise 3: a retry of {id} got {again:?}");
         }
         let cancels = fate.chance(0.2);
         if cancels {

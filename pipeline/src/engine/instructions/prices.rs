@@ -81,3 +81,37 @@ impl Prices {
 fn place(few: &[(Price, Hold)], price: Price) -> Result<usize, usize> {
     few.binary_search_by_key(&price, |(own, _)| *own)
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+    use stablepipe_schemas::{OrderId, Timestamp};
+
+    use super::{super::holds::State, *};
+
+    #[test]
+    fn few_or_many_they_act_as_one_sorted_map() {
+        let mut random = StdRng::seed_from_u64(1);
+        let (mut prices, mut model, mut sizes) = (Prices::default(), BTreeMap::new(), Vec::new());
+        for step in 0..6000_u128 {
+            let price =
+                Price { amount: Amount::CENT.times(random.random_range(0..30)), rail: random.random_range(0..2) };
+            let order = OrderId(step.to_be_bytes());
+            if step % 1000 < 200 {
+                let replaced = prices.insert(price, Hold::new(order, Timestamp(0), State::Open));
+                assert_eq!(replaced.map(|hold| hold.order), model.insert(price, order));
+            } else if step % 5 == 0 {
+                prices.get_mut(price).into_iter().for_each(|hold| hold.order = order);
+                model.entry(price).and_modify(|known| *known = order);
+            } else {
+                prices.remove(price);
+                model.remove(&price);
+            }
+            assert_eq!(prices.get(price).map(|hold| hold.order).as_ref(), model.get(&price));
+            let later = model.range(price..).map(|(price, order)| (*price, *order));
+            assert!(prices.from(price).map(|(price, hold)| (price, hold.order)).eq(later));
+            sizes.push(model.len());
+        }
+        assert!(sizes.contains(&(FEW + 1)) && sizes.contains(&0));
+    }
+}

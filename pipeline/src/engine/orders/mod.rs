@@ -111,11 +111,14 @@ fn announce(order: &Order, from_status: Option<Status>, cause: Cause, turn: &mut
     };
     turn.announced = cause.map(|(transfer, _)| transfer.id);
     let id = EventId::of_step(order, cause.map(|(transfer, _)| transfer.block_hash.as_str()));
-    turn.send(&Event {
+    let event = Event {
         payment_order_id: Some(order.id),
         change: Some(change),
-        order: from_status.is_none().then_some(Cow::Borrowed(order)),
-        transfer: cause.map(|(transfer, _)| Cow::Borrowed(transfer)),
         ..Event::new(id, &order.tenant(), step.sequence, EventType::of(order.status), step.at)
-    });
+    };
+    match (from_status, cause) {
+        (None, _) => turn.send_with(order.id, &event, order),
+        (_, Some((transfer, _))) => turn.send_with(order.id, &event, transfer),
+        (_, None) => turn.send(&event),
+    }
 }

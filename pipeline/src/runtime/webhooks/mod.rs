@@ -29,7 +29,7 @@ pub use self::{
 use super::{
     Directory, Job, Supervisor,
     labels::Label,
-    projector::{Observer, Owner, Place, Projection, Projector},
+    projector::{LONGEST_PACE, Observer, Owner, Place, Projection, Projector},
 };
 use crate::{
     Batch, Fault,
@@ -168,6 +168,11 @@ impl Observer for Bells {
     /// So that no sender sees an event before a change to its endpoint that came first.
     fn before_writing(&self) -> Result<(), Fault> {
         self.directory.catch_up(Instant::now())
+    }
+
+    /// A lone event goes at once. Thousands a second go in fewer batches, each of which costs five calls.
+    fn pace(&self, records: u32) -> Duration {
+        (Duration::from_micros(200) * records.saturating_sub(16)).min(LONGEST_PACE)
     }
 
     fn written(&self, owner: &Owner, last: i64) {

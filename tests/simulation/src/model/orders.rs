@@ -94,7 +94,7 @@ impl Case<'_> {
             ensure!(is_next, "promise 4: {} is out of turn", event.id);
             status = Some(change.to_status);
             match change.to_status {
-                Status::Finalized => self.check_payment(*at, event.transfer.as_deref(), change.reason)?,
+                Status::Finalized => self.check_payment(*at, event.transfer.as_ref(), change.reason)?,
                 Status::Expired if !self.deal.is_canceled => self.check_expiry(*at)?,
                 Status::Canceled => ensure!(self.deal.is_canceled, "nobody canceled it"),
                 _ => {}
@@ -177,7 +177,7 @@ impl Case<'_> {
     /// With one transaction in play, a sighting in a block that was replaced must be followed by `reverted`.
     fn check_reorg_was_told(&self, outputs: &Outputs) -> anyhow::Result<()> {
         let sightings: Vec<_> =
-            self.events.iter().filter_map(|(_, event)| Some((status_of(event)?, event.transfer.as_deref()?))).collect();
+            self.events.iter().filter_map(|(_, event)| Some((status_of(event)?, event.transfer.as_ref()?))).collect();
         for pair in sightings.windows(2).filter(|pair| pair[0].1.id == pair[1].1.id && pair[0].0 != Status::Reverted) {
             ensure!(
                 pair[0].1.block_hash == pair[1].1.block_hash || !self.is_alone(outputs),
