@@ -1,6 +1,7 @@
 //! The choice of local store: fjall, as a checkpoint uses it, against redb on the same work.
 //!
-//! A payment looks up two new ids and leaves a row under each. Rows are saved in sorted, durable batches.
+//! A payment looks up two new ids and leaves a row under each. Rows are saved in sorted, durable batches, each
+//! from the next quarter of the keys.
 
 use std::time::Instant;
 
@@ -9,10 +10,10 @@ use redb::ReadableDatabase;
 use stablepipe_connectors::local::LocalDisk;
 use stablepipe_pipeline::ports::{Disk, Reads};
 
-const PAYMENTS_PER_BATCH: usize = 10_000;
+const PAYMENTS_PER_BATCH: usize = 6_500;
 const ROW: [u8; 380] = [7; 380];
 
-type Key = [u8; 20];
+type Key = [u8; 16];
 
 /// In payments per second.
 pub fn fjall(payments: usize) -> anyhow::Result<f64> {
@@ -46,6 +47,7 @@ fn time(payments: usize, mut save: impl FnMut(&[Key], &[Key]) -> anyhow::Result<
         let batch = PAYMENTS_PER_BATCH.min(payments - done);
         let new_ids: Vec<Key> = (0..2 * batch).map(|_| random.random()).collect();
         let mut rows = new_ids.clone();
+        rows.iter_mut().for_each(|key| key[0] = (done / PAYMENTS_PER_BATCH % 4 * 64) as u8 + key[0] % 64);
         rows.sort_unstable();
         save(&new_ids, &rows)?;
     }
