@@ -147,7 +147,8 @@ impl<'a, S: Stage> Driver<'a, S> {
     }
 
     fn is_busy(&self) -> bool {
-        (self.uncounted_inputs >= BUSY_INPUTS || self.trail.is_some())
+        self.events.is_some()
+            && (self.uncounted_inputs >= BUSY_INPUTS || self.trail.is_some())
             && self.flushed_all_at.elapsed() < BUSY_FLUSH_INTERVAL
     }
 

@@ -26,7 +26,8 @@ fn read_all(
     job: &Job,
     visit: impl FnMut(Message) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    read_through(log, partition, log.offsets(partition, End::Stable)?, job, visit)
+    // Not to the stable end: a transaction that another partition has shown may not show here yet.
+    read_through(log, partition, log.offsets(partition, End::Written)?, job, visit)
 }
 
 /// What a stage last committed of its own progress.
