@@ -32,10 +32,11 @@ pub struct Rows {
 /// A digest of the row's topic and key, which is short and quick to sort, and the topic's number.
 type RowKey = ([u64; 2], u32);
 
-#[derive(Clone, Copy, Eq, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Seal {
     All,
-    LargestPart,
+    /// The largest parts, until no more than so many bytes are left.
+    DownTo(usize),
 }
 
 #[derive(Default)]
@@ -96,11 +97,16 @@ impl Rows {
     /// Sets recent changes aside for `save_sealed`. Only with all of them may the manifest move on.
     pub fn seal(&mut self, which: Seal) -> Result<(), Fault> {
         self.finish_saving()?;
-        let largest = (0..PARTS).max_by_key(|part| self.recent[*part].size_bytes());
-        let changes = std::array::from_fn(|part| match which == Seal::All || Some(part) == largest {
-            true => self.recent[part].take(),
-            false => Changes::default(),
-        });
+        let mut changes = <[Changes; PARTS]>::default();
+        match which {
+            Seal::All => changes = self.recent.each_mut().map(Changes::take),
+            Seal::DownTo(bytes) => {
+                while self.unsaved_bytes() > bytes {
+                    let largest = (0..PARTS).max_by_key(|part| self.recent[*part].size_bytes()).unwrap_or_default();
+                    changes[largest] = self.recent[largest].take();
+                }
+            }
+        }
         assert!(self.sealed.replace(Arc::new(changes)).is_none(), "what was sealed before is saved first");
         Ok(())
     }
@@ -270,8 +276,8 @@ mod tests {
             model.insert(id, (keep, value));
             if step % 50 == 0 {
                 let before = rows.unsaved_bytes();
-                rows.seal(Seal::LargestPart).and_then(|()| rows.save_sealed(Vec::new)).unwrap();
-                assert!(rows.unsaved_bytes() <= before - before / PARTS && (step == 0 || rows.unsaved_bytes() > 0));
+                rows.seal(Seal::DownTo(before * (1 + step % 3) / 4)).and_then(|()| rows.save_sealed(Vec::new)).unwrap();
+                assert!(rows.unsaved_bytes() <= before * (1 + step % 3) / 4);
             }
             let id @ (topic, key) = any_key();
             if let Some((keep, value)) = model.get(&id).filter(|(keep, _)| *keep != Keep::Open) {

@@ -19,6 +19,8 @@ use crate::{
 
 /// Beyond this, some of the changed rows go to disk.
 const SPILL_BYTES: usize = 16 << 20;
+/// Mostly that is one part of them. After a very large block it is more, or the next transaction would end at once.
+const SPILL: Seal = Seal::DownTo(SPILL_BYTES / 4 * 3);
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -133,7 +135,7 @@ impl Session {
         self.settle(true)?;
         self.absorb(batch);
         self.writer.begin_commit(batch.take(), offsets)?;
-        if self.is_heavy() { self.rows.seal(Seal::LargestPart) } else { Ok(()) }
+        if self.is_heavy() { self.rows.seal(SPILL) } else { Ok(()) }
     }
 
     /// Whether the last commit has succeeded, and its rows could go to disk.
@@ -181,7 +183,7 @@ impl Session {
     }
 
     fn spill_if_large(&mut self) -> Result<(), Fault> {
-        if self.is_heavy() { self.spill(Seal::LargestPart) } else { self.rows.tidy() }
+        if self.is_heavy() { self.spill(SPILL) } else { self.rows.tidy() }
     }
 
     fn ends(&self, end: End) -> Result<BTreeMap<String, i64>, Fault> {
