@@ -26,6 +26,8 @@ class Trade:
         self.gone = Endpoint(deployment, shop, lambda _: 410, enabled_events=["payment.finalized"])
         self.failing = Endpoint(deployment, shop, lambda _: COME_BACK_LATER, enabled_events=["payment.finalized"])
         self.paid = shop.order("25.00")
+        # The audit lets pass a missing transfer to an address that was imported just as its chain was first read.
+        wait.until(lambda: any(each["head"] is not None for each in shop.get("/v1/account")["chains"]), "a first block")
         shop.import_address()
         self.open_fields, self.open_key = shop.order_fields("30.00", seconds=1700), "a key of its own"
         self.open = shop.sdk.payment_orders.retrieve(shop.post_order(self.open_fields, self.open_key).json()["id"])
