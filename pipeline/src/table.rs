@@ -1,7 +1,8 @@
-use std::collections::{VecDeque, hash_map::Entry};
+use std::{collections::VecDeque, hash::BuildHasher};
 
 use branches::prefetch_read_data;
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::{HashTable, hash_table::Entry};
 use stablepipe_schemas::Row;
 
 use crate::{
@@ -16,13 +17,34 @@ const PREFETCHED_BYTES: usize = 512;
 
 /// The rows of one kind: the open ones in memory, the closed ones fetched on demand and dropped at the next flush.
 pub struct Table<R: Row> {
-    slots: HashMap<R::Id, Box<Slot<R>>>,
+    slots: Slots<R>,
     /// Rows that the next flush must write or drop.
     due: VecDeque<R::Id>,
     /// Rows that can wait for a full flush. Some may be gone by then.
     announced: VecDeque<R::Id>,
     /// Such rows from before the last call of `age`.
     aged: VecDeque<R::Id>,
+}
+
+/// A row holds its own id, so the table is just pointers, and a third the size of a map.
+struct Slots<R> {
+    table: HashTable<Box<Slot<R>>>,
+    hasher: RandomState,
+}
+
+impl<R: Row> Slots<R> {
+    fn get(&self, id: &R::Id) -> Option<&Slot<R>> {
+        self.table.find(self.hasher.hash_one(id), |slot| slot.row.id() == *id).map(|slot| &**slot)
+    }
+
+    fn get_mut(&mut self, id: &R::Id) -> Option<&mut Slot<R>> {
+        self.table.find_mut(self.hasher.hash_one(id), |slot| slot.row.id() == *id).map(|slot| &mut **slot)
+    }
+
+    fn entry(&mut self, id: &R::Id) -> Entry<'_, Box<Slot<R>>> {
+        let hash = |id: &R::Id| self.hasher.hash_one(id);
+        self.table.entry(hash(id), |slot| slot.row.id() == *id, |slot| hash(&slot.row.id()))
+    }
 }
 
 struct Slot<R> {
@@ -60,13 +82,14 @@ impl<R: Row> Slot<R> {
 
 impl<R: Row> Default for Table<R> {
     fn default() -> Self {
-        Self { slots: HashMap::default(), due: VecDeque::new(), announced: VecDeque::new(), aged: VecDeque::new() }
+        let slots = Slots { table: HashTable::new(), hasher: RandomState::default() };
+        Self { slots, due: VecDeque::new(), announced: VecDeque::new(), aged: VecDeque::new() }
     }
 }
 
 impl<R: Row> Table<R> {
     pub fn restore(&mut self, row: R) {
-        self.slots.insert(row.id(), Slot::new(row, Kept::Current, Kept::Current));
+        self.slots.entry(&row.id()).insert(Slot::new(row, Kept::Current, Kept::Current));
     }
 
     /// A row that is open, or that was fetched or written since the last flush.
@@ -75,12 +98,12 @@ impl<R: Row> Table<R> {
     }
 
     pub fn held_rows(&self) -> impl ExactSizeIterator<Item = &R> {
-        self.slots.values().map(|slot| &slot.row)
+        self.slots.table.iter().map(|slot| &slot.row)
     }
 
-    /// Those of the rows that are held. They lie far apart, and this way the waits for memory overlap.
+    /// Rows lie far apart, and this way the waits for memory overlap. It reads no id, so now and then a row is another.
     pub fn prefetch<'a>(&'a self, ids: impl IntoIterator<Item = &'a R::Id>) -> Vec<&'a R> {
-        let slots = ids.into_iter().filter_map(|id| self.slots.get(id));
+        let slots = ids.into_iter().filter_map(|id| self.slots.table.find(self.slots.hasher.hash_one(id), |_| true));
         slots.inspect(|slot| prefetch(&***slot)).map(|slot| &slot.row).collect()
     }
 
@@ -92,11 +115,11 @@ impl<R: Row> Table<R> {
     }
 
     pub fn fetch(&mut self, id: &R::Id, archive: &dyn Archive) -> Result<Option<&R>, Fault> {
-        let slot = match self.slots.entry(id.clone()) {
+        let slot = match self.slots.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let Some(row) = Self::archived(id, archive)? else { return Ok(None) };
-                let slot = entry.insert(Slot::new(row, Kept::Current, Kept::None));
+                let slot = entry.insert(Slot::new(row, Kept::Current, Kept::None)).into_mut();
                 slot.is_due = true;
                 self.due.push_back(id.clone());
                 slot
@@ -132,7 +155,7 @@ impl<R: Row> Table<R> {
 
     /// For a row that is held if it exists.
     pub fn edit_or_put(&mut self, id: &R::Id, new: impl FnOnce() -> R) -> &mut R {
-        if !self.slots.contains_key(id) {
+        if self.held(id).is_none() {
             self.place(new());
         }
         self.edit(id)
@@ -150,13 +173,15 @@ impl<R: Row> Table<R> {
 
     /// For a closed row. Until the batch is sent, `fetch` may still find it.
     pub fn remove(&mut self, id: &R::Id, out: &mut Batch) {
-        self.slots.remove(id);
+        if let Entry::Occupied(entry) = self.slots.entry(id) {
+            entry.remove();
+        }
         out.drop_closed::<R>(id);
     }
 
     fn place(&mut self, row: R) -> R::Id {
         let id = row.id();
-        match self.slots.entry(id.clone()) {
+        match self.slots.entry(&id) {
             Entry::Occupied(entry) => entry.into_mut().row = row,
             Entry::Vacant(entry) => drop(entry.insert(Slot::new(row, Kept::None, Kept::None))),
         }
@@ -187,13 +212,13 @@ impl<R: Row> Table<R> {
     pub fn flush_with(&mut self, out: &mut Batch, flush: Flush, mut introduce: impl FnMut(&R, &mut Batch)) {
         if flush == Flush::All {
             self.announced.append(&mut self.aged);
-        } else if self.announced.len() > 2 * self.slots.len() {
-            self.announced.retain(|id| self.slots.contains_key(id));
+        } else if self.announced.len() > 2 * self.slots.table.len() {
+            self.announced.retain(|id| self.slots.get(id).is_some());
         }
         while !out.is_full()
             && let Some(id) = self.due.pop_front().or_else(|| self.announced.pop_front_if(|_| flush == Flush::All))
         {
-            let Entry::Occupied(mut entry) = self.slots.entry(id) else { continue };
+            let Entry::Occupied(mut entry) = self.slots.entry(&id) else { continue };
             let slot = entry.get_mut();
             slot.is_due = false;
             slot.is_announced &= flush != Flush::All;
@@ -206,13 +231,13 @@ impl<R: Row> Table<R> {
         }
         // Rows mostly close in the order in which they came.
         for list in [&mut self.aged, &mut self.announced] {
-            while list.pop_front_if(|id| !self.slots.contains_key(id)).is_some() {}
+            while list.pop_front_if(|id| self.slots.get(id).is_none()).is_some() {}
         }
     }
 
     /// Hands over the open rows that the checkpoint lacks. Call it after a full flush.
     pub fn save(&mut self, out: &mut Batch, drain: Drain) -> Result<(), Fault> {
-        for slot in self.slots.values_mut().filter(|slot| slot.checkpoint != Kept::Current) {
+        for slot in self.slots.table.iter_mut().filter(|slot| slot.checkpoint != Kept::Current) {
             slot.checkpoint = Kept::Current;
             out.put(&slot.row);
             if out.is_full() {

@@ -18,7 +18,7 @@ use std::{
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::Consumer,
-    error::RDKafkaErrorCode,
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     producer::{DeliveryFuture, FutureProducer, FutureRecord},
 };
 use serde::Deserialize;
@@ -82,6 +82,27 @@ impl KafkaLog {
             written_ends,
         })
     }
+
+    fn ask_leader<T>(
+        &self,
+        partition: &Partition,
+        end: End,
+        ask: impl Fn(&OwnedConsumer, &str) -> KafkaResult<T>,
+    ) -> Result<T, Fault> {
+        let consumer = match end {
+            End::Stable => &self.stable_ends,
+            End::Written => &self.written_ends,
+        };
+        let topic = self.clients.name(&partition.topic);
+        let found = self.clients.patience.persist(|| {
+            let found = ask(consumer, &topic);
+            // Nothing else polls these clients, and their errors would pile up.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            // These clients fetch nothing, so only this tells them of a new leader.
+            found.inspect_err(|_| drop(consumer.fetch_metadata(Some(&topic), TRY_TIMEOUT)))
+        });
+        found.map_err(|error| Fault::Retry(format!("asking Kafka for the end of {partition}: {error}")))
+    }
 }
 
 impl Log for KafkaLog {
@@ -122,21 +143,19 @@ impl Log for KafkaLog {
     }
 
     fn offsets(&self, partition: &Partition, end: End) -> Result<Range<i64>, Fault> {
-        let consumer = match end {
-            End::Stable => &self.stable_ends,
-            End::Written => &self.written_ends,
-        };
-        let topic = self.clients.name(&partition.topic);
-        let found = self.clients.patience.persist(|| {
-            let found = consumer.fetch_watermarks(&topic, partition.index, TRY_TIMEOUT);
-            // Nothing else polls these clients, and their errors would pile up.
-            while consumer.poll(Duration::ZERO).is_some() {}
-            // These clients fetch nothing, so only this tells them of a new leader.
-            found.inspect_err(|_| drop(consumer.fetch_metadata(Some(&topic), TRY_TIMEOUT)))
-        });
-        found
-            .map(|(first, end)| first..end)
-            .map_err(|error| Fault::Retry(format!("asking Kafka for the end of {partition}: {error}")))
+        self.ask_leader(partition, end, |consumer, topic| {
+            consumer.fetch_watermarks(topic, partition.index, TRY_TIMEOUT).map(|(first, end)| first..end)
+        })
+    }
+
+    /// One request, where the watermarks take two.
+    fn end(&self, partition: &Partition, end: End) -> Result<i64, Fault> {
+        self.ask_leader(partition, end, |consumer, topic| {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(topic, partition.index, Offset::End)?;
+            only_offset(&consumer.offsets_for_times(list, TRY_TIMEOUT)?)?
+                .ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::OffsetNotAvailable))
+        })
     }
 
     fn reader(&self, starts: &[(Partition, i64)]) -> Result<Box<dyn Reader>, Fault> {
@@ -156,15 +175,9 @@ impl Log for KafkaLog {
         let consumer = self.clients.consumer(&[("group.id", &self.clients.name(&group))])?;
         let mut list = TopicPartitionList::new();
         list.add_partition(&self.clients.name(&partition.topic), partition.index);
-        let found = self.clients.patience.persist(|| {
-            let list = consumer.committed_offsets(list.clone(), TRY_TIMEOUT)?;
-            let element = &list.elements()[0];
-            element.error().map(|()| element.offset())
-        });
-        Ok(match found.map_err(Fault::retry(format!("reading the offsets of group {group}")))? {
-            Offset::Offset(offset) => Some(offset),
-            _ => None,
-        })
+        let found =
+            self.clients.patience.persist(|| only_offset(&consumer.committed_offsets(list.clone(), TRY_TIMEOUT)?));
+        found.map_err(Fault::retry(format!("reading the offsets of group {group}")))
     }
 
     fn join(&self, group: &str, topics: &[Topic]) -> Result<Box<dyn Membership>, Fault> {
@@ -174,4 +187,10 @@ impl Log for KafkaLog {
     fn wind_down(&self) {
         self.clients.patience.shorten();
     }
+}
+
+fn only_offset(list: &TopicPartitionList) -> KafkaResult<Option<i64>> {
+    let element = &list.elements()[0];
+    element.error()?;
+    Ok(if let Offset::Offset(offset) = element.offset() { Some(offset) } else { None })
 }

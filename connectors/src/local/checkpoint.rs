@@ -1,7 +1,7 @@
-use std::sync::Arc;
+use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 
 use fjall::{
-    CompressionType, Keyspace, KeyspaceCreateOptions, KvSeparationOptions,
+    Keyspace, KeyspaceCreateOptions,
     compaction::Leveled,
     config::{
         BlockSizePolicy, BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy,
@@ -9,73 +9,111 @@ use fjall::{
 };
 use stablepipe_pipeline::{
     Fault,
-    ports::{Checkpoint, Disk, Reads},
+    ports::{Checkpoint, Disk, OpenRows},
 };
 
-use super::{LocalDisk, fault};
+use super::{LocalDisk, closed_rows::LocalClosedRows, fault};
+
+const OPEN: &str = "open";
+const CLOSED: &str = "closed";
 
 impl Disk for LocalDisk {
-    fn checkpoint(&self, name: &str, reads: Reads) -> Result<Arc<dyn Checkpoint>, Fault> {
-        Ok(Arc::new(LocalCheckpoint { rows: open(self, name, reads)?, _disk: self.clone() }))
+    fn checkpoint(&self, name: &str) -> Result<Checkpoint, Fault> {
+        // The rest is of no use without that file.
+        if !self.closed_values(name).try_exists().map_err(fault)? {
+            self.discard(name)?;
+        }
+        let closed = LocalClosedRows::open(self.closed_index(name)?, self.closed_values(name))?;
+        Ok(Checkpoint { open: Arc::new(self.open_rows(name)?), closed: Arc::new(closed) })
     }
 
     /// Not with fjall's `clear`: a restart replays that from the journal, over the files that were written since.
     fn discard(&self, name: &str) -> Result<(), Fault> {
-        self.database.delete_keyspace(open(self, name, Reads::ByScan)?).map_err(fault)
+        // The open rows go first. They hold the manifest, without which the rest is never used.
+        for part in [OPEN, CLOSED].map(|part| full_name(name, part)) {
+            if self.database.keyspace_exists(&part) {
+                self.database
+                    .delete_keyspace(self.keyspace(&part, KeyspaceCreateOptions::default())?)
+                    .map_err(fault)?;
+            }
+        }
+        match std::fs::remove_file(self.closed_values(name)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(fault(error)),
+            _ => Ok(()),
+        }
     }
 }
 
-fn open(disk: &LocalDisk, name: &str, reads: Reads) -> Result<Keyspace, Fault> {
-    // Keys are random, so every merge rewrites a whole level. Merge many files at a time, and leave values in place.
-    let merging = |files| {
-        let strategy = Leveled::default().with_l0_threshold(files).with_table_target_size(8 << 20);
-        KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
-    };
-    // Nearly every lookup is of a new id, and asks the filter of each young file.
-    let filters = [14.0, 14.0, 10.0].map(|bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits)));
-    // The filters of older files outgrow the cache, and a lookup must not read one whole.
-    let in_parts = PartitioningPolicy::new([false, false, true]);
-    let options = match reads {
-        Reads::ByKey => merging(32)
-            .with_kv_separation(Some(
-                KvSeparationOptions::default().separation_threshold(128).compression(CompressionType::None),
-            ))
+impl LocalDisk {
+    fn open_rows(&self, name: &str) -> Result<SortedMap, Fault> {
+        let options =
+            merging(24).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10));
+        Ok(SortedMap { keyspace: self.keyspace(&full_name(name, OPEN), options)?, _disk: self.clone() })
+    }
+
+    fn closed_index(&self, name: &str) -> Result<SortedMap, Fault> {
+        // Nearly every lookup is of a new id, and asks the filter of each young file.
+        let filters =
+            [14.0, 14.0, 10.0].map(|bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits)));
+        // The filters of older files outgrow the cache, and a lookup must not read one whole.
+        let in_parts = PartitioningPolicy::new([false, false, true]);
+        let options = merging(8)
             .filter_policy(FilterPolicy::new(filters))
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
             .filter_block_partitioning_policy(in_parts.clone())
-            .index_block_partitioning_policy(in_parts),
-        Reads::ByScan => {
-            merging(24).filter_policy(FilterPolicy::disabled()).data_block_size_policy(BlockSizePolicy::all(64 << 10))
-        }
-    };
-    disk.keyspace(&format!("checkpoint.{name}"), options)
+            .index_block_partitioning_policy(in_parts);
+        Ok(SortedMap { keyspace: self.keyspace(&full_name(name, CLOSED), options)?, _disk: self.clone() })
+    }
+
+    fn closed_values(&self, name: &str) -> PathBuf {
+        self.directory.join(full_name(name, "rows"))
+    }
 }
 
-struct LocalCheckpoint {
-    rows: Keyspace,
+fn full_name(name: &str, part: &str) -> String {
+    format!("checkpoint.{name}.{part}")
+}
+
+/// Keys are random, so every merge rewrites a whole level. It waits for so many files.
+fn merging(files: u8) -> KeyspaceCreateOptions {
+    let strategy = Leveled::default().with_l0_threshold(files).with_table_target_size(8 << 20);
+    KeyspaceCreateOptions::default().compaction_strategy(Arc::new(strategy))
+}
+
+pub struct SortedMap {
+    keyspace: Keyspace,
     /// Keeps compaction running.
     _disk: LocalDisk,
 }
 
-impl Checkpoint for LocalCheckpoint {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
-        Ok(self.rows.get(key).map_err(fault)?.map(|value| value.to_vec()))
-    }
-
-    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
-        self.rows.prefix(prefix).try_for_each(|entry| visit(&entry.value().map_err(fault)?))
-    }
-
+impl SortedMap {
     /// Writes a sorted file directly, which skips the journal and the memtable.
-    fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault> {
-        let mut file = self.rows.start_ingestion().map_err(fault)?;
+    pub fn ingest(
+        &self,
+        changes: impl Iterator<Item = (impl AsRef<[u8]>, Option<impl AsRef<[u8]>>)>,
+    ) -> Result<(), Fault> {
+        let mut file = self.keyspace.start_ingestion().map_err(fault)?;
         for (key, value) in changes {
             match value {
-                Some(value) => file.write(key, value),
-                None => file.write_tombstone(key),
+                Some(value) => file.write(key.as_ref(), value.as_ref()),
+                None => file.write_tombstone(key.as_ref()),
             }
             .map_err(fault)?;
         }
         file.finish().map_err(fault)
+    }
+}
+
+impl OpenRows for SortedMap {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.keyspace.get(key).map_err(fault)?.map(|value| value.to_vec()))
+    }
+
+    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.keyspace.prefix(prefix).try_for_each(|entry| visit(&entry.value().map_err(fault)?))
+    }
+
+    fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault> {
+        self.ingest(changes)
     }
 }

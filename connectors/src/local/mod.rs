@@ -2,10 +2,11 @@
 
 mod backup;
 mod checkpoint;
+mod closed_rows;
 mod log;
 mod store;
 
-use std::path::Path;
+use std::{fmt::Display, path::Path, sync::Arc};
 
 pub use backup::read_backup;
 use fjall::{
@@ -18,6 +19,7 @@ pub use store::LocalStore;
 #[derive(Clone)]
 pub struct LocalDisk {
     database: Database,
+    directory: Arc<Path>,
 }
 
 /// What cannot be made again from anything else.
@@ -35,7 +37,7 @@ impl LocalDisk {
         let builder = builder.worker_threads(4);
         // A restart replays the journal, so keep it short.
         match builder.max_journaling_size(128 << 20).open() {
-            Ok(database) => Ok(Self { database }),
+            Ok(database) => Ok(Self { database, directory: directory.into() }),
             Err(fjall::Error::Locked) => {
                 Err(Fault::Halt(format!("another process is using {}; give each its own", directory.display())))
             }
@@ -64,7 +66,7 @@ impl LocalDisk {
     }
 }
 
-fn fault(error: fjall::Error) -> Fault {
+fn fault(error: impl Display) -> Fault {
     // After one failed write, fjall takes no other.
     Fault::Retry(format!("the data directory failed: {error}. If its disk is full, free space and restart"))
 }

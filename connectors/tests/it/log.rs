@@ -68,7 +68,7 @@ fn batch(records: &[(Partition, &str)]) -> Batch {
 
 /// Reads input 0 as a restore does: until its position, which passes over gaps, reaches the end.
 pub fn read_to_end(log: &dyn Log, starts: &[(Partition, i64)]) -> Result<Vec<Message>, Fault> {
-    let (mut reader, end) = (log.reader(starts)?, log.offsets(&starts[0].0, End::Written)?.end);
+    let (mut reader, end) = (log.reader(starts)?, log.end(&starts[0].0, End::Written)?);
     let (mut found, started) = (Vec::new(), Instant::now());
     while reader.position(0)? != end {
         assert!(started.elapsed() < PATIENCE, "the position never reached {end}");

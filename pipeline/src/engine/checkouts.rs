@@ -9,7 +9,7 @@ use stablepipe_schemas::{
 
 use super::{
     Stages,
-    orders::validate,
+    orders::{Placed, validate},
     requests::{check_length, find},
     turn::{Declined, Turn},
 };
@@ -26,7 +26,10 @@ impl Stages {
     ) -> Result<Order, Declined> {
         check_checkout(&checkout)?;
         let placed = self.create(tenant, create, Some(checkout), turn)?;
-        Ok(self.orders.show(placed).into_owned())
+        Ok(match placed {
+            Placed::New(id) => self.orders.just_made(&id).clone(),
+            Placed::Earlier(order) => *order,
+        })
     }
 
     pub(super) fn find_link(&mut self, tenant: &Tenant, id: &str, turn: &Turn) -> Result<&PaymentLink, Declined> {

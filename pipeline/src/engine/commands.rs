@@ -86,7 +86,10 @@ impl Stages {
                 );
             }
             // Its event has just held it.
-            Ok(Placed::New(_)) => reply(command, Ok(&turn.subject), turn.out),
+            Ok(Placed::New(id)) => {
+                debug_assert!(turn.subject == self.orders.just_made(&id).encode());
+                reply(command, Ok(&turn.subject), turn.out);
+            }
             Ok(Placed::Earlier(order)) => reply(command, Ok(&order.encode()), turn.out),
             Err(declined) => reply(command, Declined::sort(Err(declined))?, turn.out),
         }
@@ -161,7 +164,7 @@ impl Stages {
         match &outcome {
             _ if create.address.is_some() => {}
             Ok(Placed::New(id)) => {
-                for place in self.orders.show(Placed::New(*id)).instructions.clone() {
+                for place in self.orders.just_made(id).instructions.clone() {
                     self.check_pool(tenant, &place.chain, Need::Allocated, turn);
                 }
             }

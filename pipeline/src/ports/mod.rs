@@ -71,6 +71,11 @@ pub trait Log: Send + Sync + 'static {
     /// The first offset that is still kept, and the end. Offsets between them have gaps.
     fn offsets(&self, partition: &Partition, end: End) -> Result<Range<i64>, Fault>;
 
+    /// The end alone, which may take less time.
+    fn end(&self, partition: &Partition, end: End) -> Result<i64, Fault> {
+        Ok(self.offsets(partition, end)?.end)
+    }
+
     /// Reads committed records from the given offsets.
     fn reader(&self, starts: &[(Partition, i64)]) -> Result<Box<dyn Reader>, Fault>;
 
@@ -129,29 +134,39 @@ pub trait Membership: Send {
 
 /// This machine's disk, where each job keeps a checkpoint of its changelog.
 pub trait Disk: Send + Sync {
-    fn checkpoint(&self, name: &str, reads: Reads) -> Result<Arc<dyn Checkpoint>, Fault>;
+    fn checkpoint(&self, name: &str) -> Result<Checkpoint, Fault>;
 
     /// Deletes a checkpoint that is not in use.
     fn discard(&self, name: &str) -> Result<(), Fault>;
 }
 
-/// How a checkpoint is mostly read.
-#[derive(Clone, Copy, Debug)]
-pub enum Reads {
-    /// Often, and nearly always for keys that are absent.
-    ByKey,
-    /// Whole, at a restart.
-    ByScan,
+#[derive(Clone)]
+pub struct Checkpoint {
+    pub open: Arc<dyn OpenRows>,
+    pub closed: Arc<dyn ClosedRows>,
 }
 
-/// A sorted map.
-pub trait Checkpoint: Send + Sync {
+/// A sorted map, which is read whole at a restart.
+pub trait OpenRows: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault>;
 
     fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault>;
 
     /// Applies all changes or none. Keys ascend, and `None` deletes.
     fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault>;
+}
+
+/// A digest of a row's topic and key.
+pub type RowDigest = [u8; 16];
+
+/// A map that is asked often, and nearly always for keys that are absent.
+pub trait ClosedRows: Send + Sync {
+    fn get(&self, key: &RowDigest) -> Result<Option<Vec<u8>>, Fault>;
+
+    /// `None` deletes. Changes can be read at once, but may be lost until `sync`.
+    fn write(&self, changes: &mut dyn Iterator<Item = (RowDigest, Option<&[u8]>)>) -> Result<(), Fault>;
+
+    fn sync(&self) -> Result<(), Fault>;
 }
 
 /// The delivery ledger and the query tables: numbered rows under an owner, such as a tenant or an endpoint.

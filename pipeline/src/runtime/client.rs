@@ -51,7 +51,7 @@ impl Client {
             .collect();
         let inputs = partitions.len();
         let from_now = move || {
-            let end = |partition: &Partition| Ok((partition.clone(), log.offsets(partition, End::Stable)?.end));
+            let end = |partition: &Partition| Ok((partition.clone(), log.end(partition, End::Stable)?));
             log.reader(&partitions.iter().map(end).collect::<Result<Vec<_>, Fault>>()?)
         };
         // The first reader is in place before any request is sent.

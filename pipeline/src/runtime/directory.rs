@@ -120,7 +120,7 @@ impl Directory {
         if started > moment + CATCH_UP_TIMEOUT {
             return Err(too_slow());
         }
-        let end = self.log.offsets(&PARTITION, End::Written)?.end;
+        let end = self.log.end(&PARTITION, End::Written)?;
         loop {
             self.drain(&mut *tail.reader)?;
             if tail.reader.position(0)? >= end {

@@ -64,6 +64,25 @@ struct Driver<'a, S> {
     last_input_at: Option<Timestamp>,
 }
 
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Commit {
+    /// More input waits, so the stage goes on during the commit. After any other, waiting gathers more input.
+    Backlog,
+    /// Input has run dry, but more will come at once.
+    Busy,
+    Full,
+    Checkpoint,
+}
+
+impl Commit {
+    fn flush(self) -> Flush {
+        match self {
+            Self::Backlog | Self::Busy => Flush::Due,
+            Self::Full | Self::Checkpoint => Flush::All,
+        }
+    }
+}
+
 /// While rows trail their events.
 struct Trail {
     aged_at: Instant,
@@ -92,7 +111,7 @@ impl<'a, S: Stage> Driver<'a, S> {
         let events = S::EVENTS.map(own);
         let trailing = events.as_ref().and_then(|events| Some((events, saved(events)?)));
         if let Some((events, first)) = trailing {
-            let offsets = first..log.offsets(events, End::Written)?.end;
+            let offsets = first..log.end(events, End::Written)?;
             session.check_unchanged()?;
             read_through(log, events, offsets, job, |event| stage.recover(&event.value, session.archive()))?;
         }
@@ -128,14 +147,10 @@ impl<'a, S: Stage> Driver<'a, S> {
         while !job.is_stopping() {
             let has_moved = self.apply_some().await?;
             meters.read_gauges(|| self.stage.gauges());
-            let is_checkpoint = self.session.is_checkpoint_due();
-            let is_overdue = !has_moved && self.trail.as_ref().is_some_and(Trail::is_due);
-            let is_dry = self.inputs.is_dry()?;
-            let flush =
-                if is_checkpoint || is_overdue || (is_dry && !self.is_busy()) { Flush::All } else { Flush::Due };
-            if has_moved || (flush == Flush::All && self.trail.is_some()) {
+            let commit = self.next_commit(has_moved)?;
+            if has_moved || self.session.has_begun() || (commit.flush() == Flush::All && self.trail.is_some()) {
                 let started = Instant::now();
-                self.commit(flush, is_dry, is_checkpoint)?;
+                self.commit(commit)?;
                 meters.committed(std::mem::take(&mut self.uncounted_inputs), self.last_input_at.take(), started);
             } else {
                 self.session.settle(false)?;
@@ -143,7 +158,18 @@ impl<'a, S: Stage> Driver<'a, S> {
                 self.inputs.idle(if self.trail.is_some() { BUSY_FLUSH_INTERVAL } else { TICK }).await?;
             }
         }
-        self.commit(Flush::All, true, true)
+        self.commit(Commit::Checkpoint)
+    }
+
+    fn next_commit(&mut self, has_moved: bool) -> Result<Commit, Fault> {
+        let is_overdue = !has_moved && self.trail.as_ref().is_some_and(Trail::is_due);
+        Ok(match self.inputs.is_dry()? {
+            _ if self.session.is_checkpoint_due() => Commit::Checkpoint,
+            _ if is_overdue => Commit::Full,
+            false => Commit::Backlog,
+            true if self.is_busy() => Commit::Busy,
+            true => Commit::Full,
+        })
     }
 
     fn is_busy(&self) -> bool {
@@ -156,7 +182,8 @@ impl<'a, S: Stage> Driver<'a, S> {
     async fn apply_some(&mut self) -> Result<bool, Fault> {
         let (before, deadline) = (self.next.clone(), Instant::now() + LONGEST_TRANSACTION);
         loop {
-            let Some((input, message)) = self.inputs.next(|topic, at| self.stage.awaits(topic, at))? else {
+            let begin = || self.session.begin(&self.positions);
+            let Some((input, message)) = self.inputs.next(|topic, at| self.stage.awaits(topic, at), begin)? else {
                 // Ending now would only mean waiting for the last commit, and more input is on its way.
                 if self.inputs.is_dry()? || self.session.settle(false)? || Instant::now() > deadline {
                     break;
@@ -178,6 +205,10 @@ impl<'a, S: Stage> Driver<'a, S> {
             if is_full {
                 self.session.send(&mut self.out)?;
                 self.send_all(S::shed)?;
+                self.session.send(&mut self.out)?;
+            } else if !self.session.has_begun() && self.inputs.has_more() {
+                // The first records name most of the topics that the rest will.
+                self.session.begin(&self.positions)?;
                 self.session.send(&mut self.out)?;
             }
             (self.uncounted_inputs, self.last_input_at) = (self.uncounted_inputs + 1, Some(message.at));
@@ -205,8 +236,8 @@ impl<'a, S: Stage> Driver<'a, S> {
         Ok(())
     }
 
-    fn commit(&mut self, flush: Flush, is_dry: bool, is_checkpoint: bool) -> Result<(), Fault> {
-        let offsets = &mut self.positions.offsets;
+    fn commit(&mut self, commit: Commit) -> Result<(), Fault> {
+        let (flush, offsets) = (commit.flush(), &mut self.positions.offsets);
         match (&self.events, flush) {
             (Some(events), Flush::All) => {
                 offsets.remove(&events.topic.to_string());
@@ -214,7 +245,7 @@ impl<'a, S: Stage> Driver<'a, S> {
             }
             (Some(events), Flush::Due) if self.trail.as_ref().is_none_or(Trail::is_due) => {
                 // The stable end lies before the events of the open transaction.
-                let younger_from = self.log.offsets(events, End::Stable)?.end;
+                let younger_from = self.log.end(events, End::Stable)?;
                 let older = self.trail.replace(Trail { aged_at: Instant::now(), younger_from });
                 offsets.insert(events.topic.to_string(), older.map_or(younger_from, |older| older.younger_from));
                 self.stage.age_rows();
@@ -224,18 +255,14 @@ impl<'a, S: Stage> Driver<'a, S> {
         offsets.extend(self.next.iter().map(|(partition, offset)| (partition.topic.to_string(), *offset)));
 
         self.send_all(|stage, out| stage.flush(out, flush))?;
-        self.out.set(
-            S::CHANGELOGS.last().expect("a stage has a changelog").clone(),
-            Positions::KEY,
-            Some(&self.positions),
-        );
+        self.session.write_positions(&self.positions, &mut self.out);
         // The group's offset is only for the operator's lag graphs, so it too can wait for the next full flush.
-        let (out, offsets) = (&mut self.out, if flush == Flush::Due && is_dry { &[] } else { &self.next[..1] });
-        let save = is_checkpoint.then_some(|out: &mut Batch, drain: Drain| self.stage.save(out, drain));
-        // With no input left, waiting lets the next transaction gather more.
-        match flush == Flush::All || is_dry {
-            true => self.session.commit(out, offsets, save),
-            false => self.session.begin_commit(out, offsets),
+        let (out, offsets) = (&mut self.out, if commit == Commit::Busy { &[] } else { &self.next[..1] });
+        let save =
+            (commit == Commit::Checkpoint).then_some(|out: &mut Batch, drain: Drain| self.stage.save(out, drain));
+        match commit {
+            Commit::Backlog => self.session.begin_commit(out, offsets),
+            _ => self.session.commit(out, offsets, save),
         }
     }
 }

@@ -32,7 +32,7 @@ struct Input {
 impl Inputs {
     pub fn new(log: Arc<dyn Log>, starts: &[(Partition, i64)]) -> Result<Self, Fault> {
         let input = |(partition, _): &(Partition, i64)| {
-            let known_end = log.offsets(partition, End::Stable)?.end;
+            let known_end = log.end(partition, End::Stable)?;
             Ok(Input { partition: partition.clone(), arrived: VecDeque::new(), known_end, covered: 0 })
         };
         let inputs = starts.iter().map(input).collect::<Result<_, Fault>>()?;
@@ -41,12 +41,14 @@ impl Inputs {
 
     /// The oldest record and the number of its input, unless an older one may still be on its way.
     /// While that record `awaits` another input, only that input moves.
+    /// It calls `before_asking` when it has a record, but must first ask the log for older ones.
     pub fn next(
         &mut self,
         awaits: impl Fn(&Topic, Timestamp) -> Option<Topic>,
+        mut before_asking: impl FnMut() -> Result<(), Fault>,
     ) -> Result<Option<(usize, Message)>, Fault> {
-        if self.oldest().is_none() || self.is_awaiting()? {
-            self.read_ahead()?;
+        if !self.has_more() || self.is_awaiting()? {
+            self.read_ahead(&mut before_asking)?;
             if self.is_awaiting()? {
                 return Ok(None);
             }
@@ -55,10 +57,14 @@ impl Inputs {
         if let Some(awaited) = awaits(&self.inputs[index].partition.topic, self.inputs[index].arrived[0].at) {
             index = self.inputs.iter().position(|input| input.partition.topic == awaited).expect("it is an input");
             if self.inputs[index].arrived.is_empty() {
-                self.read_ahead()?;
+                self.read_ahead(&mut before_asking)?;
             }
         }
         Ok(self.inputs[index].arrived.pop_front().map(|message| (index, message)))
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.oldest().is_some()
     }
 
     /// The input's position past any gap, if no record of it is waiting.
@@ -68,7 +74,7 @@ impl Inputs {
 
     /// Whether every record that is known to exist has been returned.
     pub fn is_dry(&mut self) -> Result<bool, Fault> {
-        Ok(self.oldest().is_none() && !self.is_awaiting()?)
+        Ok(!self.has_more() && !self.is_awaiting()?)
     }
 
     pub async fn idle(&mut self, timeout: Duration) -> Result<(), Fault> {
@@ -93,7 +99,7 @@ impl Inputs {
         Ok(false)
     }
 
-    fn read_ahead(&mut self) -> Result<(), Fault> {
+    fn read_ahead(&mut self, before_asking: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
         let mut later_input_grew = false;
         for (index, input) in self.inputs.iter_mut().enumerate().filter(|(_, input)| input.arrived.is_empty()) {
             let (mut bytes, mut next) = (0, 0);
@@ -106,13 +112,14 @@ impl Inputs {
             later_input_grew |= index > 0 && next > input.covered;
             // It has a backlog, whose older records must not be overtaken either.
             if bytes >= READ_AHEAD_BYTES && input.known_end - next < 4 * input.arrived.len() as i64 {
-                input.known_end = self.log.offsets(&input.partition, End::Stable)?.end.max(input.known_end);
+                input.known_end = self.log.end(&input.partition, End::Stable)?.max(input.known_end);
             }
         }
         if later_input_grew {
+            before_asking()?;
             self.inputs.iter_mut().for_each(|input| input.covered = input.known_end);
             // Not the stable end: a client's open transaction would hide the commands behind it.
-            self.inputs[0].known_end = self.log.offsets(&self.inputs[0].partition, End::Written)?.end;
+            self.inputs[0].known_end = self.log.end(&self.inputs[0].partition, End::Written)?;
         }
         Ok(())
     }
@@ -138,4 +145,14 @@ pub fn read_through(
             _ => return Ok(()),
         }
     }
+}
+
+pub fn read_all(
+    log: &dyn Log,
+    partition: &Partition,
+    job: &Job,
+    visit: impl FnMut(Message) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    // Not to the stable end: a transaction that another partition has shown may not show here yet.
+    read_through(log, partition, log.offsets(partition, End::Written)?, job, visit)
 }

@@ -3,24 +3,20 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use stablepipe_schemas::{Timestamp, Topic};
+use stablepipe_schemas::{Positions, Timestamp, Topic};
 use tokio::time::Instant;
 
-use super::{
-    Job,
-    inputs::read_through,
-    rows::{Rows, Seal},
-};
+use super::{Job, inputs::read_through, rows::Rows};
 use crate::{
     Batch, Fault, Keep,
     ports::{End, Log, Message, Partition, Ports, Writer, wall_clock},
     stage::{Archive, Drain},
 };
 
-/// Beyond this, some of the changed rows go to disk.
-const SPILL_BYTES: usize = 16 << 20;
-/// Mostly that is one part of them. After a very large block it is more, or the next transaction would end at once.
-const SPILL: Seal = Seal::DownTo(SPILL_BYTES / 4 * 3);
+/// Beyond this, the changed rows go to disk.
+const SPILL_BYTES: usize = 6 << 20;
+/// A replay that is cut short repeats at most so many of those.
+const SPILLS_PER_MANIFEST: usize = 32;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -30,6 +26,7 @@ type IsOpen = fn(&[u8]) -> Result<bool, Fault>;
 pub struct Session {
     log: Arc<dyn Log>,
     writer: Box<dyn Writer>,
+    has_begun: bool,
     changelogs: Vec<Partition>,
     rows: Rows,
     manifest: Manifest,
@@ -71,8 +68,16 @@ impl Session {
             offsets: BTreeMap::new(),
         });
         let log = ports.log.clone();
-        let mut session =
-            Self { log, writer, changelogs, rows, manifest, bytes_to_replay: 0, complete_at: Instant::now() };
+        let mut session = Self {
+            log,
+            writer,
+            has_begun: false,
+            changelogs,
+            rows,
+            manifest,
+            bytes_to_replay: 0,
+            complete_at: Instant::now(),
+        };
         let ends = session.ends(End::Written)?;
         session.changelogs.clone().iter().try_for_each(|partition| session.replay(partition, is_open, job))?;
         session.complete(ends)?;
@@ -97,6 +102,7 @@ impl Session {
                 "{partition} ends at offset {end}, but this machine has seen {start}: the log lost data"
             )));
         }
+        let mut spills = 0;
         read_through(&*self.log.clone(), partition, start..kept.end, job, |Message { offset, key, value, .. }| {
             let keep = match value.is_empty() {
                 true => Keep::Dropped,
@@ -105,8 +111,9 @@ impl Session {
             };
             self.rows.note(&partition.topic, &key, keep, &value);
             if self.is_heavy() {
+                spills += 1;
                 self.manifest.offsets.insert(name.clone(), offset + 1);
-                self.spill(Seal::All)?;
+                self.spill(spills % SPILLS_PER_MANIFEST == 0)?;
             }
             Ok(())
         })
@@ -119,6 +126,26 @@ impl Session {
 
     pub fn archive(&self) -> &dyn Archive {
         &self.rows
+    }
+
+    /// Opens a transaction ahead of its records, by writing the committed `positions` again. That takes Kafka's client
+    /// a millisecond, in which the stage can work. A commit must follow.
+    pub fn begin(&mut self, positions: &Positions) -> Result<(), Fault> {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return Ok(());
+        }
+        let mut batch = Batch::new(self.changelogs[0].index);
+        self.write_positions(positions, &mut batch);
+        self.writer.send(batch)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub fn write_positions(&self, positions: &Positions, batch: &mut Batch) {
+        let last = self.changelogs.last().expect("a stage has a changelog");
+        batch.set(last.topic.clone(), Positions::KEY, Some(positions));
     }
 
     /// Moves the batch into the open transaction.
@@ -134,15 +161,16 @@ impl Session {
     pub fn begin_commit(&mut self, batch: &mut Batch, offsets: &[(Partition, i64)]) -> Result<(), Fault> {
         self.settle(true)?;
         self.absorb(batch);
+        self.has_begun = false;
         self.writer.begin_commit(batch.take(), offsets)?;
-        if self.is_heavy() { self.rows.seal(SPILL) } else { Ok(()) }
+        if self.is_heavy() { self.rows.seal() } else { Ok(()) }
     }
 
     /// Whether the last commit has succeeded, and its rows could go to disk.
     pub fn settle(&mut self, waits: bool) -> Result<bool, Fault> {
         let has_committed = self.writer.has_committed(waits)?;
         if has_committed {
-            self.save_sealed()?;
+            self.rows.save_sealed(None)?;
         }
         self.rows.tidy().map(|()| has_committed)
     }
@@ -163,6 +191,7 @@ impl Session {
         // Asked before the commit: its success proves that no successor had written below these ends.
         let ends = save.is_some().then(|| self.ends(End::Stable)).transpose()?;
         self.absorb(batch);
+        self.has_begun = false;
         self.writer.commit(batch.take(), offsets)?;
         match ends.zip(save) {
             Some((ends, save)) => {
@@ -183,13 +212,13 @@ impl Session {
     }
 
     fn spill_if_large(&mut self) -> Result<(), Fault> {
-        if self.is_heavy() { self.spill(SPILL) } else { self.rows.tidy() }
+        if self.is_heavy() { self.spill(false) } else { self.rows.tidy() }
     }
 
     fn ends(&self, end: End) -> Result<BTreeMap<String, i64>, Fault> {
         self.changelogs
             .iter()
-            .map(|partition| Ok((partition.topic.to_string(), self.log.offsets(partition, end)?.end)))
+            .map(|partition| Ok((partition.topic.to_string(), self.log.end(partition, end)?)))
             .collect()
     }
 
@@ -206,16 +235,12 @@ impl Session {
     fn complete(&mut self, ends: BTreeMap<String, i64>) -> Result<(), Fault> {
         (self.manifest.offsets, self.manifest.complete_at) = (ends, wall_clock());
         (self.bytes_to_replay, self.complete_at) = (0, Instant::now());
-        self.spill(Seal::All)
+        self.spill(true)
     }
 
-    fn spill(&mut self, which: Seal) -> Result<(), Fault> {
-        self.rows.seal(which)?;
-        self.save_sealed()
-    }
-
-    /// Rows that are newer than the manifest do no harm, as the replay writes them again.
-    fn save_sealed(&mut self) -> Result<(), Fault> {
-        self.rows.save_sealed(|| serde_json::to_vec(&self.manifest).expect("a manifest has only string keys"))
+    fn spill(&mut self, with_manifest: bool) -> Result<(), Fault> {
+        self.rows.seal()?;
+        let manifest = || serde_json::to_vec(&self.manifest).expect("a manifest has only string keys");
+        self.rows.save_sealed(with_manifest.then(manifest))
     }
 }

@@ -67,7 +67,7 @@ pub fn catch_up(args: &Args, contestant: Contestant, (name, millis): Network, ou
 
     let (log, raw, mut transfers) = (arena.log()?, Partition::new(Topic::ChainRaw(name.into()), 0), 0);
     log.create_topics(&Topic::of_chain(&name.into()))?;
-    let (mut reader, end) = (log.reader(&[(raw.clone(), 0)])?, log.offsets(&raw, End::Stable)?.end);
+    let (mut reader, end) = (log.reader(&[(raw.clone(), 0)])?, log.end(&raw, End::Stable)?);
     while reader.position(0)? < end {
         match reader.next(0)?.map(|message| ChainRecord::decode(&message.value)).transpose()? {
             Some(record) => transfers += record.logs.len() + record.spl_transfers.len(),

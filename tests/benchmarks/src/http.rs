@@ -128,7 +128,7 @@ impl<'a> Bench<'a> {
             self.call(&arena, "/v1/webhook-endpoints", &key, &json!({ "url": self.receiver_url.clone() + path }))?;
         }
         Workload::start(&*log, payments + 1000)?.pour(&*log, payments, 200)?;
-        arena.wait_until(|_| Ok(log.offsets(&EVENTS, End::Stable)?.end >= 4 * payments as i64))?;
+        arena.wait_until(|_| Ok(log.end(&EVENTS, End::Stable)? >= 4 * payments as i64))?;
         // Markers count as offsets, so the last events may still be on their way.
         std::thread::sleep(Duration::from_secs(1));
         arena.stop_cleanly()?;

@@ -41,7 +41,7 @@ pub fn run(args: &Args, contestant: Contestant, pace: Pace, percentile: usize) -
     let mut workload = Workload::start(&*log, payments)?;
     workload.pour(&*log, warm_up, 500)?;
     arena.start("engine")?;
-    arena.wait_until(|_| Ok(log.offsets(&EVENTS, End::Stable)?.end >= 4 * warm_up as i64))?;
+    arena.wait_until(|_| Ok(log.end(&EVENTS, End::Stable)? >= 4 * warm_up as i64))?;
     settle_disk()?;
 
     let (mined_at, detected_at) = std::thread::scope(|scope| {

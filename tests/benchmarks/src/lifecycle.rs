@@ -47,7 +47,7 @@ pub fn run(args: &Args, contestant: Contestant, shape: Shape) -> anyhow::Result<
     let (payments, per_block) = (shape.payments, shape.open.div_ceil(FINAL_DEPTH));
     let addresses = if shape.shares_one_address { 1 } else { per_block * (FINAL_DEPTH + 2) };
     Workload::start_among(&*log, addresses, shape.orgs)?.pour(&*log, payments, per_block)?;
-    let end = |log: &dyn Log, topic| anyhow::Ok(log.offsets(&Partition::new(topic, 0), End::Stable)?.end);
+    let end = |log: &dyn Log, topic| anyhow::Ok(log.end(&Partition::new(topic, 0), End::Stable)?);
 
     settle_disk()?;
     let peak_megabytes;

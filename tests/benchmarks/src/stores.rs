@@ -1,14 +1,13 @@
-//! The choice of local store: fjall, as a checkpoint uses it, against redb on the same work.
+//! The choice of local store: a checkpoint's closed rows, on fjall, against redb on the same work.
 //!
-//! A payment looks up two new ids and leaves a row under each. Rows are saved in sorted, durable batches, each
-//! from the next quarter of the keys.
+//! A payment looks up two new ids and leaves a row under each. Rows are saved in batches.
 
 use std::time::Instant;
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use redb::ReadableDatabase;
 use stablepipe_connectors::local::LocalDisk;
-use stablepipe_pipeline::ports::{Disk, Reads};
+use stablepipe_pipeline::ports::Disk;
 
 const PAYMENTS_PER_BATCH: usize = 6_500;
 const ROW: [u8; 380] = [7; 380];
@@ -18,10 +17,10 @@ type Key = [u8; 16];
 /// In payments per second.
 pub fn fjall(payments: usize) -> anyhow::Result<f64> {
     let directory = tempfile::tempdir()?;
-    let fjall = LocalDisk::open(directory.path())?.checkpoint("bench", Reads::ByKey)?;
+    let fjall = LocalDisk::open(directory.path())?.checkpoint("bench")?.closed;
     time(payments, |new_ids, rows| {
         new_ids.iter().try_for_each(|id| fjall.get(id).map(drop))?;
-        Ok(fjall.write(&mut rows.iter().map(|key| (key.to_vec(), Some(&ROW[..]))))?)
+        Ok(fjall.write(&mut rows.iter().map(|key| (*key, Some(&ROW[..]))))?)
     })
 }
 
@@ -47,7 +46,6 @@ fn time(payments: usize, mut save: impl FnMut(&[Key], &[Key]) -> anyhow::Result<
         let batch = PAYMENTS_PER_BATCH.min(payments - done);
         let new_ids: Vec<Key> = (0..2 * batch).map(|_| random.random()).collect();
         let mut rows = new_ids.clone();
-        rows.iter_mut().for_each(|key| key[0] = (done / PAYMENTS_PER_BATCH % 4 * 64) as u8 + key[0] % 64);
         rows.sort_unstable();
         save(&new_ids, &rows)?;
     }

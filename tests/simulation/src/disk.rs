@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use stablepipe_pipeline::{
     Fault,
-    ports::{Checkpoint, Disk, Reads},
+    ports::{Checkpoint, ClosedRows, Disk, OpenRows, RowDigest},
 };
 
 type Map = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -22,6 +22,9 @@ struct Platter {
 
 struct File(Drive, String);
 
+/// It loses what was not synced, even when the machine lives on.
+struct Buffered(File, Mutex<BTreeMap<RowDigest, Option<Vec<u8>>>>);
+
 impl Drive {
     pub const UNSYNCED_WRITES: usize = 3;
 
@@ -37,21 +40,45 @@ impl Drive {
         undo.push((name.into(), map.clone()));
         change(map);
     }
+
+    fn files(&self, name: &str) -> [File; 2] {
+        ["open", "closed"].map(|part| {
+            let name = format!("{name}.{part}");
+            self.0.lock().maps.entry(name.clone()).or_default();
+            File(self.clone(), name)
+        })
+    }
 }
 
 impl Disk for Drive {
-    fn checkpoint(&self, name: &str, _: Reads) -> Result<Arc<dyn Checkpoint>, Fault> {
-        self.0.lock().maps.entry(name.into()).or_default();
-        Ok(Arc::new(File(self.clone(), name.into())))
+    fn checkpoint(&self, name: &str) -> Result<Checkpoint, Fault> {
+        let [open, closed] = self.files(name);
+        Ok(Checkpoint { open: Arc::new(open), closed: Arc::new(Buffered(closed, Mutex::default())) })
     }
 
     fn discard(&self, name: &str) -> Result<(), Fault> {
-        self.change(name, Map::clear);
+        self.files(name).iter().for_each(|File(_, name)| self.change(name, Map::clear));
         Ok(())
     }
 }
 
-impl Checkpoint for File {
+impl ClosedRows for Buffered {
+    fn get(&self, key: &RowDigest) -> Result<Option<Vec<u8>>, Fault> {
+        self.1.lock().get(key).cloned().map_or_else(|| self.0.get(key), Ok)
+    }
+
+    fn write(&self, changes: &mut dyn Iterator<Item = (RowDigest, Option<&[u8]>)>) -> Result<(), Fault> {
+        self.1.lock().extend(changes.map(|(key, value)| (key, value.map(Vec::from))));
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<(), Fault> {
+        let changes = std::mem::take(&mut *self.1.lock());
+        self.0.write(&mut changes.iter().map(|(key, value)| (key.to_vec(), value.as_deref())))
+    }
+}
+
+impl OpenRows for File {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         Ok(self.0.0.lock().maps[&self.1].get(key).cloned())
     }

@@ -1,4 +1,4 @@
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use stablepipe_schemas::{
     Checkout, Counters, CreateOrder, Fingerprint, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey,
@@ -23,11 +23,8 @@ pub enum Placed {
 }
 
 impl Orders {
-    pub fn show(&self, placed: Placed) -> Cow<'_, Order> {
-        match placed {
-            Placed::New(id) => Cow::Borrowed(self.table.held(&id).expect("a new order is open")),
-            Placed::Earlier(order) => Cow::Owned(*order),
-        }
+    pub fn just_made(&self, id: &OrderId) -> &Order {
+        self.table.held(id).expect("a new order is open")
     }
 
     pub fn create(

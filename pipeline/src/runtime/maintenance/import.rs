@@ -35,7 +35,7 @@ pub fn copy_topics(
             if batch.is_full() { to.append(&std::mem::take(&mut batch)) } else { Ok(()) }
         };
         match engine.position(topic).or(control.position(topic)) {
-            Some(next) => read_through(from, &partition, next..from.offsets(&partition, End::Stable)?.end, job, copy)?,
+            Some(next) => read_through(from, &partition, next..from.end(&partition, End::Written)?, job, copy)?,
             None => read_all(from, &partition, job, copy)?,
         }
         to.append(&batch)?;

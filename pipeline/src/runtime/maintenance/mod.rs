@@ -14,21 +14,11 @@ pub use self::{
     import::copy_topics,
     recover::{Loss, Recovery},
 };
-use super::{Job, inputs::read_through, projector, webhooks};
+use super::{Job, inputs::read_all, projector, webhooks};
 use crate::{
     Batch, Fault,
-    ports::{End, Log, Message, Partition},
+    ports::{Log, Message, Partition},
 };
-
-fn read_all(
-    log: &dyn Log,
-    partition: &Partition,
-    job: &Job,
-    visit: impl FnMut(Message) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    // Not to the stable end: a transaction that another partition has shown may not show here yet.
-    read_through(log, partition, log.offsets(partition, End::Written)?, job, visit)
-}
 
 /// What a stage last committed of its own progress.
 #[derive(Default)]

@@ -116,7 +116,7 @@ impl Recovery<'_> {
         let Some(kept) = progress.and_then(|it| Some(it.finalized?.number)).or(first.map(|first| first - 1)) else {
             return Ok(None);
         };
-        let (mut batch, offset) = (Batch::new(0), self.log.offsets(raw, End::Written)?.end);
+        let (mut batch, offset) = (Batch::new(0), self.log.end(raw, End::Written)?);
         follower.rewind(kept.min(follower.cursor().next - 1), &mut batch);
         follower.flush(&mut batch);
         writer.commit(batch, &[]).map(|()| Some(offset))

@@ -11,8 +11,8 @@ use super::{
 use crate::{
     Batch, Fault,
     follower::Follower,
-    ports::{BlockRef, End, Log, Node, Partition, wall_clock},
-    runtime::{Directory, Job, inputs::read_through},
+    ports::{BlockRef, Log, Node, Partition, wall_clock},
+    runtime::{Directory, Job, inputs::read_all},
 };
 
 const MOST_RECORDED: usize = 1000;
@@ -63,7 +63,7 @@ impl Halts<'_> {
     fn final_transfers_above(&self, number: i64) -> Result<Vec<Transfer>, Fault> {
         let mut found = BTreeMap::new();
         for partition in (0..self.log.shards()).map(|shard| Partition::new(Topic::Transfers, shard)) {
-            read_through(self.log, &partition, self.log.offsets(&partition, End::Stable)?, self.job, |message| {
+            read_all(self.log, &partition, self.job, |message| {
                 let transfer = Transfer::decode(&message.value)?;
                 if transfer.chain == self.chain
                     && transfer.block_number > number

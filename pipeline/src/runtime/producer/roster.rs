@@ -38,7 +38,7 @@ impl<'a> Roster<'a> {
     pub fn catch_up(&mut self) -> Result<Vec<ManagedAddress>, Fault> {
         let mut addresses = Vec::new();
         for (input, partition) in self.partitions.iter().enumerate() {
-            let end = self.log.offsets(partition, End::Stable)?.end;
+            let end = self.log.end(partition, End::Stable)?;
             while self.reader.position(input)? < end {
                 let Some(message) = self.reader.next(input)? else {
                     self.job.check_running()?;
