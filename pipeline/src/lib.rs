@@ -12,6 +12,7 @@ pub mod normalizer;
 mod pages;
 pub mod ports;
 pub mod runtime;
+pub mod sieve;
 pub mod stage;
 mod table;
 pub mod xpub;

@@ -3,9 +3,7 @@ use std::{io::ErrorKind, path::PathBuf, sync::Arc};
 use fjall::{
     Keyspace, KeyspaceCreateOptions,
     compaction::Leveled,
-    config::{
-        BlockSizePolicy, BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy, PinningPolicy,
-    },
+    config::{BlockSizePolicy, BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry, PartitioningPolicy},
 };
 use stablepipe_pipeline::{
     Fault,
@@ -51,17 +49,13 @@ impl LocalDisk {
         Ok(SortedMap { keyspace: self.keyspace(&full_name(name, OPEN), options)?, _disk: self.clone() })
     }
 
-    fn closed_index(&self, name: &str) -> Result<SortedMap, Fault> {
-        // Nearly every lookup is of a new id, and asks the filter of each young file.
-        let filters =
-            [14.0, 14.0, 10.0].map(|bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits)));
-        // The filters of older files outgrow the cache, and a lookup must not read one whole.
-        let in_parts = PartitioningPolicy::new([false, false, true]);
+    pub(super) fn closed_index(&self, name: &str) -> Result<SortedMap, Fault> {
+        // fjall pins no filter of an ingested file, and a whole one can be too large for a shard of its cache. Each
+        // lookup would then read it again.
         let options = merging(8)
-            .filter_policy(FilterPolicy::new(filters))
-            .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
-            .filter_block_partitioning_policy(in_parts.clone())
-            .index_block_partitioning_policy(in_parts);
+            .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0))))
+            .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+            .index_block_partitioning_policy(PartitioningPolicy::all(true));
         Ok(SortedMap { keyspace: self.keyspace(&full_name(name, CLOSED), options)?, _disk: self.clone() })
     }
 
@@ -81,7 +75,7 @@ fn merging(files: u8) -> KeyspaceCreateOptions {
 }
 
 pub struct SortedMap {
-    keyspace: Keyspace,
+    pub keyspace: Keyspace,
     /// Keeps compaction running.
     _disk: LocalDisk,
 }

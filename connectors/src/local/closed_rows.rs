@@ -1,5 +1,5 @@
 //! Closed rows are appended to a file, and fjall keeps only where each is. Entries of that index are so small that
-//! very many can wait in memory. fjall thus gets few files, and a lookup, which asks each, stays quick.
+//! very many can wait in memory, so fjall gets few files to merge.
 
 use std::{
     fs::File,
@@ -16,10 +16,10 @@ use stablepipe_pipeline::{
     ports::{ClosedRows, OpenRows, RowDigest},
 };
 
-use super::{checkpoint::SortedMap, fault};
+use super::{checkpoint::SortedMap, fault, known_keys::KnownKeys};
 
 /// Just below the count at which the map would double.
-const MOST_YOUNG: usize = 225_000;
+const MOST_YOUNG: usize = 112_000;
 /// Before each row: its length and its checksum.
 const HEADER_BYTES: u64 = 8;
 /// Above any record of a log.
@@ -32,6 +32,7 @@ type Place = Option<NonZeroU64>;
 pub struct LocalClosedRows {
     file: File,
     path: PathBuf,
+    known: KnownKeys,
     index: SortedMap,
     /// What `index` lacks.
     young: RwLock<HashMap<RowDigest, Place>>,
@@ -42,7 +43,7 @@ impl LocalClosedRows {
         let file = File::options().read(true).append(true).create(true).open(&path).map_err(fault)?;
         // The index must not outlive the file's name.
         path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all()).map_err(fault)?;
-        Ok(Self { file, path, index, young: RwLock::default() })
+        Ok(Self { file, path, known: KnownKeys::of(index.keyspace.clone())?, index, young: RwLock::default() })
     }
 
     fn append<'a>(
@@ -76,6 +77,9 @@ impl LocalClosedRows {
 
 impl ClosedRows for LocalClosedRows {
     fn get(&self, key: &RowDigest) -> Result<Option<Vec<u8>>, Fault> {
+        if !self.known.may_hold(key) {
+            return Ok(None);
+        }
         let young = self.young.read().get(key).copied();
         let indexed =
             || Ok(self.index.get(key)?.and_then(|start| NonZeroU64::new(super::trailing_number(&start) as u64)));
@@ -95,6 +99,7 @@ impl ClosedRows for LocalClosedRows {
             if self.young.read().len() >= MOST_YOUNG {
                 self.sync()?;
             }
+            self.known.insert(places.iter().map(|(key, _)| *key));
             self.young.write().extend(places.iter().copied());
         }
         Ok(())
@@ -104,16 +109,12 @@ impl ClosedRows for LocalClosedRows {
         if self.young.read().is_empty() {
             return Ok(());
         }
-        // A quarter of the keys at a time, which takes a quarter of the memory.
-        let sorted = (0..4).flat_map(|quarter| {
-            let mut entries = Vec::new();
-            entries.extend(self.young.read().iter().filter(|(key, _)| key[0] / 64 == quarter).map(|it| (*it.0, *it.1)));
-            entries.sort_unstable_by_key(|(key, _)| u128::from_be_bytes(*key));
-            entries
-        });
-        self.index.ingest(sorted.map(|(key, place)| (key, place.map(|start| start.get().to_be_bytes()))))?;
+        let mut entries: Vec<_> = self.young.read().iter().map(|(key, place)| (*key, *place)).collect();
+        entries.sort_unstable_by_key(|(key, _)| u128::from_be_bytes(*key));
+        self.index
+            .ingest(entries.into_iter().map(|(key, place)| (key, place.map(|start| start.get().to_be_bytes()))))?;
         self.young.write().clear();
-        Ok(())
+        self.known.renew_if_due()
     }
 }
 

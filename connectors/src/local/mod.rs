@@ -3,6 +3,7 @@
 mod backup;
 mod checkpoint;
 mod closed_rows;
+mod known_keys;
 mod log;
 mod store;
 

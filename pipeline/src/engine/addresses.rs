@@ -9,8 +9,7 @@ use stablepipe_schemas::{
     Address, AddressId, AddressMode, AddressStatus, Amount, Env, ManagedAddress, Name, PoolLevel, Tenant, Timestamp,
 };
 
-use super::sieve::Sieve;
-use crate::table::prefetch;
+use crate::{sieve::Sieve, table::prefetch};
 
 /// A search that fails after this many addresses is remembered, so that the next one at its price is short.
 const LONG_SEARCH: usize = 64;
@@ -33,6 +32,7 @@ impl Account {
 pub struct Addresses {
     /// An account is a place in it.
     accounts: IndexMap<(Env, Address), Watched, RandomState>,
+    /// Nearly every address on a chain is a stranger's.
     sieve: Sieve,
     tenants: IndexMap<Tenant, Holdings, RandomState>,
 }
@@ -150,7 +150,11 @@ impl Addresses {
         let listings = &mut self.accounts[account.index()].listings;
         listings.reserve_exact(1);
         listings.push(listing);
-        self.sieve.insert(&row.address, self.accounts.keys().map(|(_, address)| address));
+        self.sieve.insert(row.address.bytes());
+        if self.sieve.keys_per_word() >= 4 {
+            self.sieve = Sieve::new(2 * self.sieve.words());
+            self.accounts.keys().for_each(|(_, address)| self.sieve.insert(address.bytes()));
+        }
         self.note_change(account);
         account
     }
@@ -264,7 +268,7 @@ impl Addresses {
 
     /// Quicker than `find`, and now and then true of a stranger's.
     pub fn may_hold(&self, address: &Address) -> bool {
-        self.sieve.may_hold(address)
+        self.sieve.may_hold(address.bytes())
     }
 
     pub fn find(&self, env: Env, address: &Address) -> Option<Account> {

@@ -16,7 +16,6 @@ mod refunds;
 mod requests;
 mod resolve;
 mod rest;
-mod sieve;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
