@@ -37,7 +37,8 @@ impl Backend {
             !config.data_dir.join(MOVED).exists(),
             "data_dir: it was imported into a cluster, and to run it too would report each payment twice. Use another"
         );
-        let (disk, topics) = (LocalDisk::open(&config.data_dir.join(STORE)).context("data_dir")?, config.topics());
+        let open = if config.cluster.is_some() { LocalDisk::open_for_checkpoints } else { LocalDisk::open };
+        let (disk, topics) = (open(&config.data_dir.join(STORE)).context("data_dir")?, config.topics());
         let mut local = None;
         let (log, schema_ids): (Arc<dyn Log>, _) = match &config.cluster {
             None => (Arc::new(local.insert((disk.clone(), LocalLog::open(&disk)?)).1.clone()), Vec::new()),

@@ -1,8 +1,8 @@
 //! Bytes that only grow. A single buffer would be copied each time that it did, and would need fresh memory.
 
-const FULL_BYTES: usize = 256 << 10;
-/// With room for the record that fills it.
-const PAGE_BYTES: usize = FULL_BYTES + (8 << 10);
+const PAGE_BYTES: usize = 256 << 10;
+/// It leaves room for the record that fills it.
+const FULL_BYTES: usize = PAGE_BYTES - (8 << 10);
 
 #[derive(Clone, Default)]
 pub struct Pages {

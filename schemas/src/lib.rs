@@ -15,6 +15,7 @@ pub use address::{Address, Family};
 pub use amount::Amount;
 pub use codec::{Record, Row};
 pub use id::*;
+pub use internment::Intern;
 pub use records::*;
 pub use tenant::{Env, Tenant};
 pub use text::{Invalid, Name};

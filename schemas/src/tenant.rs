@@ -52,7 +52,7 @@ macro_rules! has_tenant {
     ($($type:ty),+) => {$(
         impl $type {
             pub fn tenant(&self) -> $crate::Tenant {
-                $crate::Tenant { org: self.org.clone(), env: self.env }
+                $crate::Tenant { org: $crate::Name::clone(&self.org), env: self.env }
             }
         }
     )+};

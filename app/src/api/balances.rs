@@ -180,11 +180,11 @@ impl<'a> Audit<'a> {
     async fn differences(&self, readings: &[Reading<'_>]) -> Result<Vec<Difference>, ApiError> {
         let key = readings.first().map(|reading| reading.address.to_string());
         let transfers =
-            final_transfers(self.api, self.tenant, key.as_deref(), |it| it.chain == self.chain.name).await?;
+            final_transfers(self.api, self.tenant, key.as_deref(), |it| *it.chain == self.chain.name).await?;
         let difference = |&Reading { address, token, from_block, opening, to_block, actual }: &Reading| {
             let own = || {
                 transfers.iter().filter(|it| {
-                    it.contract == token.contract && (from_block + 1..=to_block).contains(&it.block_number)
+                    *it.contract == token.contract && (from_block + 1..=to_block).contains(&it.block_number)
                 })
             };
             let [inflows, outflows] = [false, true].map(|is_outflow| {

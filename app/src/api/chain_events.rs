@@ -52,7 +52,7 @@ impl Heads {
     pub async fn of(api: &Api, tenant: &Tenant, transfers: &[Transfer]) -> Result<Self, ApiError> {
         let mut heads = BTreeMap::new();
         for chain in &api.chains {
-            if transfers.iter().any(|transfer| transfer.chain == chain.name) {
+            if transfers.iter().any(|transfer| *transfer.chain == chain.name) {
                 heads.extend(
                     api.progress(tenant, chain).await?.and_then(|progress| Some((progress.chain, progress.head?))),
                 );
@@ -62,7 +62,7 @@ impl Heads {
     }
 
     pub fn view(&self, transfer: &Transfer) -> ChainEvent {
-        let head = self.0.get(&transfer.chain).filter(|_| transfer.status != TransferStatus::Reverted);
+        let head = self.0.get(&*transfer.chain).filter(|_| transfer.status != TransferStatus::Reverted);
         ChainEvent {
             id: transfer.id,
             chain: transfer.chain.to_string(),

@@ -165,7 +165,7 @@ pub async fn final_transfers(
         let (shelf, mut found, mut is_behind) = (api.whole_shelf::<Transfer>(tenant, count).await?, Vec::new(), false);
         scan(&shelf, Outcome::ALL, key, |transfer| {
             is_behind |=
-                transfer.is_open() && marks.get(&transfer.chain).is_some_and(|mark| transfer.block_number <= *mark);
+                transfer.is_open() && marks.get(&*transfer.chain).is_some_and(|mark| transfer.block_number <= *mark);
             if transfer.status == TransferStatus::Finalized && found.len() <= MOST_TRANSFERS && is_wanted(&transfer) {
                 found.push(transfer);
             }

@@ -57,14 +57,14 @@ struct Affected {
 fn view(halt: ChainHalt) -> HaltView {
     let ChainHalt { at, final_block, common_block, affected_count, resumed_by, note, ended_at, .. } = halt;
     let affected = halt.affected.into_iter().map(|it| Affected {
-        org: it.org.into(),
+        org: it.org.to_string(),
         env: it.env,
         payment_order_id: it.payment_order_id,
         transfer_id: it.id,
         tx_hash: it.tx_hash,
         block_number: it.block_number,
         amount: it.amount,
-        asset: it.asset.into(),
+        asset: it.asset.to_string(),
     });
     let (at, ended_at) = (Text(at), ended_at.map(Text));
     HaltView { at, final_block, common_block, affected: affected.collect(), affected_count, resumed_by, note, ended_at }

@@ -156,7 +156,7 @@ async fn link_order(api: &Api, tenant: &Tenant, order: Order) -> Result<LinkOrde
             api.ask(tenant, Action::GetTransfer(id.to_string())).await?;
         // The SDK fails on the name of a look-alike token that an operator accepted.
         if stablepipe_schemas::ASSETS.contains(&asset.as_str()) {
-            payments.push(LinkPayment { chain: chain.into(), asset: asset.into(), amount, tx_hash });
+            payments.push(LinkPayment { chain: chain.to_string(), asset: asset.to_string(), amount, tx_hash });
         }
     }
     let (merchant_order_id, payer) =

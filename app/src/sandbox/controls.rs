@@ -107,7 +107,7 @@ impl Control {
                     None => newest_order(&world.api, &tenant).await?,
                 };
                 let place =
-                    order.instructions.iter().find(|place| chain.as_ref().is_none_or(|chain| place.chain == chain));
+                    order.instructions.iter().find(|place| chain.as_ref().is_none_or(|chain| *place.chain == chain));
                 let place = place.ok_or_else(|| ApiError::invalid("chain", "the order has no instruction on it"))?;
                 Ok(format!("{}, for {}", world.pay(place.address, amount.unwrap_or(order.amount))?, order.id))
             }

@@ -52,7 +52,7 @@ impl LocalDisk {
     pub(super) fn closed_index(&self, name: &str) -> Result<SortedMap, Fault> {
         // fjall pins no filter of an ingested file, and a whole one can be too large for a shard of its cache. Each
         // lookup would then read it again.
-        let options = merging(8)
+        let options = merging(16)
             .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(10.0))))
             .filter_block_partitioning_policy(PartitioningPolicy::all(true))
             .index_block_partitioning_policy(PartitioningPolicy::all(true));

@@ -15,7 +15,7 @@ use stablepipe_pipeline::{Fault, ports::RowDigest, sieve::Sieve};
 
 /// In a new sieve.
 const KEYS_PER_WORD: usize = 3;
-const FEWEST_WORDS: usize = 1 << 16;
+const FEWEST_WORDS: usize = if cfg!(test) { 1 << 12 } else { 1 << 18 };
 /// 64 MiB. From 50 million keys on, ever more lookups get through to fjall's own filters.
 const MOST_WORDS: usize = 1 << 23;
 /// A sieve would let most of them through.

@@ -33,7 +33,16 @@ enum Durable {
 
 impl LocalDisk {
     pub fn open(directory: &Path) -> Result<Self, Fault> {
-        let builder = Database::builder(directory).cache_size(8 << 20).journal_compression(CompressionType::None);
+        Self::open_with_cache(directory, 8 << 20)
+    }
+
+    /// Checkpoints alone are seldom read.
+    pub fn open_for_checkpoints(directory: &Path) -> Result<Self, Fault> {
+        Self::open_with_cache(directory, 2 << 20)
+    }
+
+    fn open_with_cache(directory: &Path, cache_bytes: u64) -> Result<Self, Fault> {
+        let builder = Database::builder(directory).cache_size(cache_bytes).journal_compression(CompressionType::None);
         // fjall's first worker spins while a merge waits and every other worker is busy, so have some to spare.
         let builder = builder.worker_threads(4);
         // A restart replays the journal, so keep it short.

@@ -118,14 +118,14 @@ impl Stages {
                 };
                 let transfer = Transfer {
                     id,
-                    org: tenant.org.clone(),
+                    org: tenant.org.clone().into(),
                     env: chain.env,
                     status: TransferStatus::Detected,
                     outcome,
                     payment_order_id: None,
-                    chain: chain.name.clone(),
-                    asset: movement.asset.clone(),
-                    contract: movement.contract,
+                    chain: chain.name.clone().into(),
+                    asset: movement.asset.clone().into(),
+                    contract: movement.contract.into(),
                     from_address: movement.from,
                     address: movement.to,
                     amount: movement.amount,

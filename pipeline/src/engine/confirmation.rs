@@ -49,7 +49,7 @@ impl Confirmation {
         let mut held: Vec<_> = self.transfers.held_rows().collect();
         held.sort_by_key(|transfer| (transfer.log_index, transfer.number, transfer.id));
         for transfer in held {
-            if let Some(track) = self.tracks.iter_mut().find(|track| track.chain.name == transfer.chain) {
+            if let Some(track) = self.tracks.iter_mut().find(|track| track.chain.name == *transfer.chain) {
                 track.index(transfer);
             }
         }

@@ -37,7 +37,7 @@ impl Exceptions {
                 ExceptionStatus::Reverted,
             ),
         };
-        let tuple = StrayId::for_tuple(&transfer.chain, transfer.contract, transfer.address, transfer.amount);
+        let tuple = StrayId::for_tuple(&transfer.chain, *transfer.contract, transfer.address, transfer.amount);
         self.strays.put(Stray { id: tuple, transfer_id: transfer.id });
         let id = ExceptionId::for_transfer(transfer.id);
         self.table.put(PaymentException {

@@ -26,7 +26,7 @@ pub fn judge(
     orders: &mut Table<Order>,
     archive: &dyn Archive,
 ) -> Result<Verdict, Fault> {
-    let exact = instructions.holds.exact(account, transfer.amount, &transfer.chain, transfer.contract);
+    let exact = instructions.holds.exact(account, transfer.amount, &transfer.chain, *transfer.contract);
     let exact = exact.filter(|hold| hold.valid_from() <= transfer.block_time);
     if exact.is_none() && transfer.amount < Amount::CENT {
         return Ok(Verdict::Dust);
@@ -45,7 +45,7 @@ pub fn judge(
 /// A transfer that pays nothing is an exception, unless the org sent it to itself.
 pub fn unpaying(transfer: &Transfer, kind: ExceptionKind, order: Option<OrderId>, table: &Instructions) -> Verdict {
     let sender = table.addresses.find(transfer.env, &transfer.from_address);
-    if sender.is_some_and(|sender| table.addresses.tenant(sender).org == transfer.org) {
+    if sender.is_some_and(|sender| table.addresses.tenant(sender).org == *transfer.org) {
         Verdict::Internal
     } else {
         Verdict::Exception(kind, order)
@@ -61,7 +61,7 @@ fn nearest_order(transfer: &Transfer, account: Account, instructions: &Instructi
         // The latest, but an address can be open on two chains for two orders.
         let likelihood = |near: &Neighbour| {
             let open = near.hold.is_open();
-            (open && near.amount == amount, open && near.chain == transfer.chain, open, near.hold.valid_from())
+            (open && near.amount == amount, open && *near.chain == *transfer.chain, open, near.hold.valid_from())
         };
         return within(any_amount).max_by_key(likelihood).map(|near| near.hold.order);
     }

@@ -44,9 +44,9 @@ impl Stages {
             let message = format!("amount: at most {most} can be refunded at once; refunds never exceed what came in");
             return Err(Refusal::new(RefusalCode::RefundTooLarge, message).into());
         }
-        let chain = self.settings.chains.iter().find(|chain| chain.name == source.chain);
+        let chain = self.settings.chains.iter().find(|chain| chain.name == *source.chain);
         let (chain, token) = chain
-            .and_then(|chain| Some((chain, chain.token_at(source.contract)?)))
+            .and_then(|chain| Some((chain, chain.token_at(*source.contract)?)))
             .ok_or_else(|| Refusal::wrong_status(format!("{} is not configured any more", source.chain)))?;
         chain.check_family(destination).map_err(|problem| Refusal::invalid("destination_address", problem))?;
         let decimals = token.decimals;
@@ -72,9 +72,9 @@ impl Stages {
             payment_order_id: source.payment_order_id,
             exception_id,
             source_transfer_id: source.id,
-            chain: source.chain,
-            asset: source.asset,
-            contract: source.contract,
+            chain: (*source.chain).clone(),
+            asset: (*source.asset).clone(),
+            contract: *source.contract,
             amount: new.amount,
             amount_minor: base_units.to_string(),
             source_address: source.address,

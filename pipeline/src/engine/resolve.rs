@@ -146,7 +146,7 @@ impl Stages {
     /// match all the same, and must not be left as an exception because of our own delay.
     pub(super) fn accept_overtaker(&mut self, order: &Order, turn: &mut Turn) -> Result<(), Fault> {
         for place in &order.instructions {
-            let key = StrayId::for_tuple(&place.chain, place.contract, place.address, order.amount);
+            let key = StrayId::for_tuple(&place.chain, *place.contract, place.address, order.amount);
             let Some(&Stray { transfer_id, .. }) = self.exceptions.strays.fetch(&key, turn.archive)? else { continue };
             let fits = self.exceptions.of(transfer_id, turn)?.is_some_and(|it| {
                 let is_timely = (order.valid_from..=order.valid_until).contains(&it.transfer.block_time);

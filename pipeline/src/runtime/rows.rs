@@ -160,3 +160,105 @@ impl Changes {
         open.write(&mut rows.chain(manifest.map(|manifest| (MANIFEST_KEY.to_vec(), Some(manifest)))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use parking_lot::Mutex;
+    use rand::{Rng, SeedableRng, rngs::StdRng};
+
+    use super::*;
+    use crate::ports::{ClosedRows, OpenRows};
+
+    type Map = Mutex<BTreeMap<Vec<u8>, Option<Vec<u8>>>>;
+
+    #[derive(Default)]
+    struct Memory {
+        open: Map,
+        closed: Map,
+        unsynced: Map,
+    }
+
+    impl Disk for Arc<Memory> {
+        fn checkpoint(&self, _: &str) -> Result<Checkpoint, Fault> {
+            self.unsynced.lock().clear();
+            Ok(Checkpoint { open: self.clone(), closed: self.clone() })
+        }
+
+        fn discard(&self, _: &str) -> Result<(), Fault> {
+            Ok(())
+        }
+    }
+
+    impl OpenRows for Memory {
+        fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+            Ok(self.open.lock().get(key).cloned().flatten())
+        }
+
+        fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+            let open = self.open.lock();
+            open.iter().filter(|(key, _)| key.starts_with(prefix)).filter_map(|it| it.1.as_deref()).try_for_each(visit)
+        }
+
+        fn write(&self, changes: &mut dyn Iterator<Item = (Vec<u8>, Option<&[u8]>)>) -> Result<(), Fault> {
+            let changes: Vec<_> = changes.map(|(key, value)| (key, value.map(Vec::from))).collect();
+            assert!(changes.is_sorted_by(|(earlier, _), (later, _)| earlier < later));
+            self.open.lock().extend(changes);
+            Ok(())
+        }
+    }
+
+    impl ClosedRows for Memory {
+        fn get(&self, key: &RowDigest) -> Result<Option<Vec<u8>>, Fault> {
+            Ok([&self.unsynced, &self.closed].iter().find_map(|map| map.lock().get(&key[..]).cloned()).flatten())
+        }
+
+        fn write(&self, changes: &mut dyn Iterator<Item = (RowDigest, Option<&[u8]>)>) -> Result<(), Fault> {
+            self.unsynced.lock().extend(changes.map(|(key, value)| (key.to_vec(), value.map(Vec::from))));
+            Ok(())
+        }
+
+        fn sync(&self) -> Result<(), Fault> {
+            self.closed.lock().append(&mut self.unsynced.lock());
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn no_row_is_lost_or_outdated_as_changes_go_to_disk_and_a_manifest_follows() {
+        const TOPICS: [Topic; 2] = [Topic::Orders, Topic::Transfers];
+        let disk = Arc::<Memory>::default();
+        let open = || Rows::open(&disk, "job", TOPICS.into_iter(), |_| Some(())).unwrap();
+        let (mut random, mut rows, mut model) = (StdRng::seed_from_u64(1), open().0, BTreeMap::new());
+        let mut any_key = || (random.random_range(0..2), [random.random::<u8>()]);
+        for step in 1..=5000_usize {
+            let (id @ (topic, key), value) = (any_key(), step.to_be_bytes().repeat(200));
+            let keep = [Keep::Open, Keep::Closed, Keep::Dropped][step % 3];
+            rows.note(&TOPICS[topic], &key, keep, &value);
+            model.insert(id, (keep, value));
+            if step % 200 == 0 {
+                rows.seal().and_then(|()| rows.save_sealed((step % 1000 == 0).then(Vec::new))).unwrap();
+            }
+            if step % 1000 == 0 {
+                drop(rows);
+                rows = open().0;
+            }
+            let id @ (topic, key) = any_key();
+            if let Some((keep, value)) = model.get(&id).filter(|(keep, _)| *keep != Keep::Open) {
+                assert_eq!(rows.closed_row(&TOPICS[topic], &key).unwrap().as_ref(), keep.is_closed().then_some(value));
+            }
+        }
+
+        let mut restored = Vec::new();
+        let visit = |row: &[u8]| {
+            restored.push(row.to_vec());
+            Ok(())
+        };
+        rows.open_rows(visit).unwrap();
+        let mut wanted: Vec<_> = model.into_values().filter(|(keep, _)| *keep == Keep::Open).map(|it| it.1).collect();
+        restored.sort();
+        wanted.sort();
+        assert!(restored == wanted);
+    }
+}

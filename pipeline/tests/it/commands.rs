@@ -72,7 +72,7 @@ fn only_its_owner_cancels_an_order_and_only_while_it_is_unpaid() {
     let mut shop = Shop::open();
     let (order, paid) = (shop.order("1"), shop.order("2"));
     shop.pay(&paid);
-    assert_eq!(shop.cancel(&Order { org: "rival".into(), ..order.clone() }).unwrap_err().code, NotFound);
+    assert_eq!(shop.cancel(&Order { org: Intern::new("rival".into()), ..order.clone() }).unwrap_err().code, NotFound);
     assert_eq!(shop.cancel(&paid).unwrap_err().code, WrongStatus);
     assert_eq!(shop.cancel(&order).unwrap().status, Status::Canceled);
     assert_eq!(shop.cancel(&order).unwrap_err().code, WrongStatus);

@@ -52,7 +52,7 @@ fn one_amount_holds_on_chains_with_different_decimals() {
     shop.mine("bsc", FINAL_DEPTH);
     assert_eq!(shop.history(&order), [Created, Detected, Confirmed, Finalized]);
     assert_eq!(&*shop.all::<Transfer>()[0].amount_minor, "250500000000000000000");
-    assert_eq!(shop.all::<Order>()[0].paid_asset.as_deref(), Some("USDT"));
+    assert_eq!(shop.all::<Order>()[0].paid_asset.unwrap().as_str(), "USDT");
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn the_first_transfer_to_become_final_pays() {
     shop.mine(ETHEREUM, FINAL_DEPTH);
     shop.mine_until_final();
     assert_eq!(shop.history(&order), [Created, Detected, Confirmed, Finalized]);
-    assert_eq!(shop.all::<PaymentException>()[0].transfer.chain, BASE);
+    assert_eq!(*shop.all::<PaymentException>()[0].transfer.chain, BASE);
 }
 
 #[test]

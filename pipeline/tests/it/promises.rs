@@ -96,7 +96,7 @@ fn check(shop: &Shop) {
     });
     let mut recorded: Vec<_> = settled
         .iter()
-        .map(|it| (it.block_hash.to_string(), it.log_index, it.address, it.amount, it.asset.clone()))
+        .map(|it| (it.block_hash.to_string(), it.log_index, it.address, it.amount, (*it.asset).clone()))
         .collect();
     recorded.sort();
     assert_eq!(recorded, Vec::from_iter(mined.collect::<BTreeSet<_>>()));

@@ -322,6 +322,7 @@ impl Shop {
     /// What the order's instruction `index` asks for.
     pub fn payment(&mut self, order: &Order, index: usize) -> Payment {
         let PaymentInstruction { chain, asset, address, .. } = order.instructions[index].clone();
+        let (chain, asset) = ((*chain).clone(), (*asset).clone());
         Payment { chain, asset, from: STRANGER, to: address, amount: order.amount, tx: self.next_serial() }
     }
 

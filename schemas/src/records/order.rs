@@ -7,27 +7,29 @@ use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
 use crate::{
-    Address, Amount, Checkout, Env, Fingerprint, Name, OrderId, QuarantineId, Row, Timestamp, Topic, TransferId,
+    Address, Amount, Checkout, Env, Fingerprint, Intern, Name, OrderId, QuarantineId, Row, Timestamp, Topic,
+    TransferId,
     codec::{keyed_by_id, push_text},
     tenant::has_tenant,
     text::text_enum,
 };
 
 /// Open orders and transfers are most of a process's memory, which is why their fields are of the smallest types.
+/// Those that repeat are interned, and are kept for the life of the process.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Order {
     pub id: OrderId,
-    pub org: Name,
+    pub org: Intern<Name>,
     pub env: Env,
     pub number: i64,
     pub merchant_order_id: Name,
-    pub idempotency_key: Option<Box<str>>,
+    pub idempotency_key: Option<Box<Name>>,
     pub request_digest: Fingerprint,
     pub status: Status,
     pub version: i64,
     pub amount: Amount,
     pub requested_amount: Amount,
-    pub accepted_assets: Arc<[AcceptedAsset]>,
+    pub accepted_assets: Arc<Vec<AcceptedAsset>>,
     pub instructions: Box<[PaymentInstruction]>,
     pub metadata: Option<Box<str>>,
     pub created_at: Timestamp,
@@ -35,8 +37,8 @@ pub struct Order {
     pub valid_from: Timestamp,
     pub valid_until: Timestamp,
     pub transfer_id: Option<TransferId>,
-    pub paid_asset: Option<Name>,
-    pub timeline: Vec<Step>,
+    pub paid_asset: Option<Intern<Name>>,
+    pub timeline: ThinVec<Step>,
     pub accepted: ThinVec<TransferId>,
     pub checkout: Option<Box<Checkout>>,
 }
@@ -44,7 +46,7 @@ pub struct Order {
 impl Order {
     /// The answer that the create request got, and that every retry of it gets.
     pub fn as_created(&self) -> Self {
-        let timeline = self.timeline[..1].to_vec();
+        let timeline = self.timeline[..1].into();
         Self {
             status: Status::Created,
             version: 1,
@@ -103,7 +105,8 @@ text_enum! {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[repr(Rust, packed(2))]
 pub struct Step {
     pub status: Status,
     pub reason: Reason,
@@ -125,10 +128,11 @@ pub struct AcceptedAsset {
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize, JsonSchema)]
 pub struct PaymentInstruction {
     #[schemars(with = "String")]
-    pub chain: Name,
+    pub chain: Intern<Name>,
     #[schemars(with = "String")]
-    pub asset: Name,
-    pub contract: Address,
+    pub asset: Intern<Name>,
+    #[schemars(with = "Address")]
+    pub contract: Intern<Address>,
     pub address: Address,
 }
 
@@ -193,3 +197,6 @@ pub struct ClosedInstruction {
 }
 
 has_tenant!(Order, Instruction, Quarantine);
+
+// With a table's flags, each just fits a size that the allocator has. The next is a quarter larger.
+const _: () = assert!(size_of::<Order>() <= 248 && size_of::<crate::Transfer>() <= 248);

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, Amount, Env, ExceptionId, Name, OrderId, StrayId, Timestamp, TransferId, codec::keyed_by_id,
+    Address, Amount, Env, ExceptionId, Intern, Name, OrderId, StrayId, Timestamp, TransferId, codec::keyed_by_id,
     tenant::has_tenant, text::text_enum,
 };
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Transfer {
     pub id: TransferId,
-    pub org: Name,
+    pub org: Intern<Name>,
     pub env: Env,
     pub status: TransferStatus,
     pub outcome: Outcome,
     pub payment_order_id: Option<OrderId>,
-    pub chain: Name,
-    pub asset: Name,
-    pub contract: Address,
+    pub chain: Intern<Name>,
+    pub asset: Intern<Name>,
+    pub contract: Intern<Address>,
     pub from_address: Address,
     pub address: Address,
     pub amount: Amount,

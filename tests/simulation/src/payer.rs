@@ -30,7 +30,7 @@ pub async fn visit(world: &World, order: &Order) -> Vec<u64> {
         fate.sleep(order.id, fate.span(*fate.pick(&[3, 20, 20, 100]))).await;
         let place = fate.pick(&order.instructions);
         let mut chain = &world.network(&place.chain).chain;
-        let (mut contract, mut amount, mut copies) = (place.contract, order.amount, 1);
+        let (mut contract, mut amount, mut copies) = (*place.contract, order.amount, 1);
         match fate.roll(0..16) {
             0 => amount = amount.saturating_sub(Amount::CENT.times(100)),
             1 => amount = amount.saturating_add(Amount::CENT.times(100)),

@@ -105,8 +105,8 @@ pub async fn get(api: State, Session(order): Session) -> Found<PublicCheckout> {
     transfers.sort_by_key(|(transfer, ..)| std::cmp::Reverse(transfer.number));
     let transfer = |(it, exception, resolution): (Transfer, _, _)| PublicTransfer {
         explorer_url: explorer_url(&it.chain, &it.tx_hash).filter(|_| !api.is_simulated),
-        chain: it.chain.into(),
-        asset: it.asset.into(),
+        chain: it.chain.to_string(),
+        asset: it.asset.to_string(),
         amount: it.amount,
         tx_hash: it.tx_hash,
         status: it.status,

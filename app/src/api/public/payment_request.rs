@@ -32,9 +32,9 @@ struct Qr {
 
 impl PaymentRequest {
     pub fn new(chain: &Chain, place: &PaymentInstruction, amount: Amount) -> Option<Self> {
-        let decimals = chain.token_at(place.contract)?.decimals;
+        let decimals = chain.token_at(*place.contract)?.decimals;
         let ([contract, address], units) =
-            ([place.contract, place.address].map(checksummed), amount.base_units(decimals)?);
+            ([*place.contract, place.address].map(checksummed), amount.base_units(decimals)?);
         let uri = match chain.family {
             Family::Evm => format!("ethereum:{contract}@{}/transfer?address={address}&uint256={units}", chain.id),
             Family::Tron => address.clone(),

@@ -39,7 +39,7 @@ impl Instructions {
     }
 
     pub fn is_open(&self, order: &Order, place: &PaymentInstruction) -> bool {
-        let hold = self.holds.exact(self.account(order, place), order.amount, &place.chain, place.contract);
+        let hold = self.holds.exact(self.account(order, place), order.amount, &place.chain, *place.contract);
         hold.is_some_and(|hold| hold.is_open() && hold.order == order.id)
     }
 
@@ -82,7 +82,7 @@ impl Instructions {
     }
 
     fn open_hold(&mut self, order: &Order, place: &PaymentInstruction) -> Option<(Key, &mut Hold)> {
-        let key = self.holds.key(self.account(order, place), order.amount, &place.chain, place.contract);
+        let key = self.holds.key(self.account(order, place), order.amount, &place.chain, *place.contract);
         Some((key, self.holds.get_mut(key).filter(|hold| hold.is_open() && hold.order == order.id)?))
     }
 
@@ -93,11 +93,11 @@ impl Instructions {
 
 fn row(order: &Order, place: &PaymentInstruction) -> Instruction {
     Instruction {
-        org: order.org.clone(),
+        org: (*order.org).clone(),
         env: order.env,
-        chain: place.chain.clone(),
-        asset: place.asset.clone(),
-        contract: place.contract,
+        chain: (*place.chain).clone(),
+        asset: (*place.asset).clone(),
+        contract: *place.contract,
         address: place.address,
         amount: order.amount,
         payment_order_id: order.id,

@@ -58,13 +58,17 @@ impl Instructions {
             }
             self.addresses.change(key.account, &place.chain, |listing| listing.open_instructions -= 1);
             let closed = ClosedInstruction {
-                contract: place.contract,
+                contract: *place.contract,
                 address: place.address,
                 amount: order.amount,
                 payment_order_id: order.id,
                 valid_from: order.valid_from,
             };
-            self.quarantines.begun.entry((until, order.tenant(), place.chain.clone())).or_default().push((key, closed));
+            self.quarantines
+                .begun
+                .entry((until, order.tenant(), (*place.chain).clone()))
+                .or_default()
+                .push((key, closed));
         }
     }
 

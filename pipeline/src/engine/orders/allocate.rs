@@ -113,7 +113,12 @@ impl Search<'_> {
                 None => modes.iter().find_map(|&mode| table.pick(self.tenant, mode, amount, name, contract)),
             };
             let address = table.addresses.address(account?);
-            Some(PaymentInstruction { chain: name.clone(), asset: token.name.clone(), contract, address })
+            Some(PaymentInstruction {
+                chain: name.clone().into(),
+                asset: token.name.clone().into(),
+                contract: contract.into(),
+                address,
+            })
         };
         let mut places = Vec::with_capacity(pairs.len());
         places.extend(pairs.iter().filter_map(place));

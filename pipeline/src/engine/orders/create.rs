@@ -4,6 +4,7 @@ use stablepipe_schemas::{
     Checkout, Counters, CreateOrder, Fingerprint, Order, OrderId, Reason, Refusal, RefusalCode, RequestKey,
     RequestKeyId, Status, Step, Tenant,
 };
+use thin_vec::ThinVec;
 
 use super::{Orders, allocate::allocate, announce, validate::validate};
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
     },
 };
 
+const USUAL_STEPS: usize = 4;
 const KEY_LIFE: Duration = Duration::from_hours(30 * 24);
 
 /// The order that a command is answered with.
@@ -61,15 +63,15 @@ impl Orders {
         let (amount, places) = allocate(tenant, &wish, self.settings.auto, counters.orders, is_stalled, instructions)?;
         let timing = self.settings.timing;
         if *self.last_accepted_assets != request.accepted_assets {
-            self.last_accepted_assets = request.accepted_assets.as_slice().into();
+            self.last_accepted_assets = request.accepted_assets.clone().into();
         }
-        let order = Order {
+        let mut order = Order {
             id,
-            org: tenant.org.clone(),
+            org: tenant.org.clone().into(),
             env: tenant.env,
             number: turn.next(tenant, |counters| &mut counters.orders),
             merchant_order_id: request.merchant_order_id.as_str().into(),
-            idempotency_key: own_key.map(Box::from),
+            idempotency_key: own_key.map(|key| Box::new(key.into())),
             request_digest,
             status: Status::Created,
             version: 1,
@@ -84,15 +86,12 @@ impl Orders {
             valid_until: request.expires_at + timing.grace,
             transfer_id: None,
             paid_asset: None,
-            timeline: vec![Step {
-                status: Status::Created,
-                reason: Reason::OrderCreated,
-                at: turn.now,
-                sequence: turn.next(tenant, |counters| &mut counters.events),
-            }],
+            timeline: ThinVec::with_capacity(USUAL_STEPS),
             accepted: Default::default(),
             checkout: checkout.map(Box::new),
         };
+        let sequence = turn.next(tenant, |counters| &mut counters.events);
+        order.timeline.push(Step { status: Status::Created, reason: Reason::OrderCreated, at: turn.now, sequence });
         if let Some(key) = own_key {
             let key =
                 RequestKey { id: RequestKeyId::of(&tenant.scope(key)), payment_order_id: id, at: turn.now, next: None };

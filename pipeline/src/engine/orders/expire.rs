@@ -60,7 +60,7 @@ impl Deadlines {
         counts: impl Fn(&PaymentInstruction) -> bool,
     ) -> impl Iterator<Item = &mut Queue> {
         let uses =
-            move |chain: &Chain| order.instructions.iter().any(|place| place.chain == chain.name && counts(place));
+            move |chain: &Chain| order.instructions.iter().any(|place| *place.chain == chain.name && counts(place));
         let used = self.0.iter_mut().filter(move |(chain, _)| uses(chain));
         used.map(|(chain, tiers)| &mut tiers[chain.tier_of(order.amount)])
     }

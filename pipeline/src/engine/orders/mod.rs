@@ -35,7 +35,7 @@ pub struct Orders {
     request_keys: Table<RequestKey>,
     live: Live,
     /// Most orders accept what the one before did, and share its list.
-    last_accepted_assets: Arc<[AcceptedAsset]>,
+    last_accepted_assets: Arc<Vec<AcceptedAsset>>,
     deadlines: Deadlines,
 }
 

@@ -87,5 +87,5 @@ fn certainty(status: Status) -> TransferStatus {
 
 pub fn point_at(order: &mut Order, transfer: Option<&Transfer>) {
     order.transfer_id = transfer.map(|transfer| transfer.id);
-    order.paid_asset = transfer.map(|transfer| transfer.asset.clone());
+    order.paid_asset = transfer.map(|transfer| transfer.asset);
 }

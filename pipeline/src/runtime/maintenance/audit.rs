@@ -122,9 +122,9 @@ impl Auditor<'_> {
     fn final_transfers(&self, shard: i32, report: &mut Report) -> Result<HashMap<TransferId, FinalTransfer>, Fault> {
         let mut found = HashMap::default();
         let deleted = self.each(Topic::Transfers, shard, |it: Transfer| {
-            let chain = self.chains.iter().position(|chain| chain.name == it.chain).unwrap_or(usize::MAX);
+            let chain = self.chains.iter().position(|chain| chain.name == *it.chain).unwrap_or(usize::MAX);
             let (tuple, block) = (
-                StrayId::for_tuple(&it.chain, it.contract, it.address, it.amount),
+                StrayId::for_tuple(&it.chain, *it.contract, it.address, it.amount),
                 (chain, it.block_number, it.block_time),
             );
             let row = FinalTransfer {
@@ -241,7 +241,7 @@ impl Auditor<'_> {
                 let tuples = order
                     .instructions
                     .iter()
-                    .map(|it| StrayId::for_tuple(&it.chain, it.contract, it.address, order.amount));
+                    .map(|it| StrayId::for_tuple(&it.chain, *it.contract, it.address, order.amount));
                 let window = order.valid_from..=order.valid_until;
                 paid.insert(
                     order.id,

@@ -65,7 +65,7 @@ impl Halts<'_> {
         for partition in (0..self.log.shards()).map(|shard| Partition::new(Topic::Transfers, shard)) {
             read_all(self.log, &partition, self.job, |message| {
                 let transfer = Transfer::decode(&message.value)?;
-                if transfer.chain == self.chain
+                if *transfer.chain == self.chain
                     && transfer.block_number > number
                     && transfer.status == TransferStatus::Finalized
                 {

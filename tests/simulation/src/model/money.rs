@@ -41,10 +41,10 @@ pub fn check(world: &World, diary: &Diary, outputs: &Outputs) -> anyhow::Result<
         if it.status == TransferStatus::Finalized {
             let key = (
                 it.tenant(),
-                it.chain.clone(),
+                (*it.chain).clone(),
                 it.block_hash.to_string(),
                 transaction_of(it),
-                it.contract,
+                *it.contract,
                 it.address,
                 it.amount,
             );

@@ -75,7 +75,7 @@ impl Case<'_> {
         let is_given = order
             .instructions
             .iter()
-            .any(|it| (&*it.chain, it.contract, it.address) == (chain, sent.contract, sent.to));
+            .any(|it| (it.chain.as_str(), *it.contract, it.address) == (chain, sent.contract, sent.to));
         is_given
             && sent.amount == order.amount
             && (self.deal.asked_at - TIMING.clock_skew..=self.window_end()).contains(&block.header.time)
