@@ -34,11 +34,12 @@ use crate::{
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// By default jemalloc keeps freed pages for ten seconds, which under a backlog adds a quarter to the memory in use.
-/// Large buffers pass from thread to thread, so they share one arena.
+/// Large buffers pass from thread to thread, so they share one arena, and no thread keeps any for itself.
 #[expect(unsafe_code)]
 // SAFETY: jemalloc reads this symbol as a pointer to a C string, and defines it only weakly.
 #[unsafe(export_name = "malloc_conf")]
-static ALLOCATOR_OPTIONS: &[u8; 45] = b"dirty_decay_ms:500,oversize_threshold:131072\0";
+static ALLOCATOR_OPTIONS: &[u8; 83] =
+    b"dirty_decay_ms:100,oversize_threshold:131072,tcache_max:4096,cache_oblivious:false\0";
 
 /// Turns USDC and USDT transfers into payment state on which a merchant can ship goods.
 #[derive(Parser)]

@@ -233,6 +233,7 @@ impl<R: Row> Table<R> {
         for list in [&mut self.aged, &mut self.announced] {
             while list.pop_front_if(|id| self.slots.get(id).is_none()).is_some() {}
         }
+        self.aged.shrink_to(2 * self.aged.len().next_power_of_two());
     }
 
     /// Hands over the open rows that the checkpoint lacks. Call it after a full flush.

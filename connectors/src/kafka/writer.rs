@@ -38,6 +38,11 @@ impl KafkaWriter {
                 // A commit does not wait for it. With less, librdkafka spins for a good part of each wait.
                 ("linger.ms", "100"),
                 ("compression.type", "lz4"),
+                // About 3 MB. The limit in bytes cannot be so low, as it must hold the largest record.
+                ("queue.buffering.max.messages", "8192"),
+                // Several batches fit that queue, so a full one never waits out the linger.
+                ("batch.num.messages", "1024"),
+                ("batch.size", "262144"),
             ])
         };
         let producers = [producer("")?, producer("+")?];

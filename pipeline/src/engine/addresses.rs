@@ -6,7 +6,8 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 use stablepipe_schemas::{
-    Address, AddressId, AddressMode, AddressStatus, Amount, Env, ManagedAddress, Name, PoolLevel, Tenant, Timestamp,
+    Address, AddressId, AddressMode, AddressStatus, Amount, Env, Intern, ManagedAddress, Name, PoolLevel, Tenant,
+    Timestamp,
 };
 
 use crate::{sieve::Sieve, table::prefetch};
@@ -54,7 +55,7 @@ struct Watched {
 
 /// An account's place in one chain's pool.
 pub struct Listing {
-    chain: Name,
+    chain: Intern<Name>,
     number: i64,
     created_at: Timestamp,
     watched_after: Option<i64>,
@@ -116,7 +117,7 @@ impl Holdings {
 
 impl Watched {
     fn listing(&mut self, chain: &str) -> &mut Listing {
-        self.listings.iter_mut().find(|listing| listing.chain == chain).expect("the account is listed on this chain")
+        self.listings.iter_mut().find(|listing| *listing.chain == chain).expect("the account is listed on this chain")
     }
 }
 
@@ -130,7 +131,7 @@ impl Addresses {
             last_used: Timestamp::default(),
         });
         let mut listing = Listing {
-            chain: row.chain.clone(),
+            chain: row.chain.clone().into(),
             number: row.number,
             created_at: row.created_at,
             watched_after: row.watched_after,
@@ -199,7 +200,7 @@ impl Addresses {
         let price = price.filter(|_| mode == AddressMode::Single);
         if let Some((_, changed)) = pool.exhausted.iter_mut().find(|(known, _)| Some(*known) == price) {
             let is_good = |account: &Account| {
-                self.accounts[account.index()].listings.iter().any(|it| it.chain == chain && serves(it))
+                self.accounts[account.index()].listings.iter().any(|it| *it.chain == chain && serves(it))
                     && fits(*account)
             };
             changed.truncate(changed.iter().rposition(is_good).map_or(0, |last| last + 1));
@@ -262,7 +263,7 @@ impl Addresses {
             .flat_map(|(index, it)| it.listings.iter().map(move |it| (Account(index), it)));
         listings
             .filter(|(_, listing)| listing.status == status)
-            .map(|(account, it)| (account, it.chain.clone()))
+            .map(|(account, it)| (account, (*it.chain).clone()))
             .collect()
     }
 
@@ -294,7 +295,7 @@ impl Addresses {
     }
 
     pub fn listing(&self, account: Account, chain: &str) -> Option<&Listing> {
-        self.accounts[account.index()].listings.iter().find(|listing| listing.chain == chain)
+        self.accounts[account.index()].listings.iter().find(|listing| *listing.chain == chain)
     }
 
     /// The account's mode on `chain`, if it can take an order there that names it.
@@ -331,7 +332,7 @@ impl Addresses {
         let total: i64 = counts.filter(|(shown, _)| is_wanted(**shown)).map(|(_, count)| count).sum();
         let listings = (0..holdings.numbered.len()).rev().filter_map(|number| self.numbered(holdings, number));
         let wanted =
-            listings.filter(|(_, it)| chain.is_none_or(|chain| it.chain == chain) && is_wanted(it.shown_status()));
+            listings.filter(|(_, it)| chain.is_none_or(|chain| *it.chain == chain) && is_wanted(it.shown_status()));
         // Stops at the last match, not at the end of a million addresses.
         let page = wanted.take(total as usize).skip(offset).take(if offset < total as usize { limit } else { 0 });
         (page.map(|(account, listing)| self.shown(account, &listing.chain)).collect(), total)
@@ -342,7 +343,7 @@ impl Addresses {
         let number = u32::from_be_bytes(*id.0.first_chunk()?);
         let (account, listing) = self.numbered(self.tenants.get(tenant)?, number as usize)?;
         (listing.status != AddressStatus::Deleted && self.row(account, &listing.chain).id == id)
-            .then(|| (account, listing.chain.clone()))
+            .then(|| (account, (*listing.chain).clone()))
     }
 
     fn numbered(&self, holdings: &Holdings, number: usize) -> Option<(Account, &Listing)> {

@@ -10,7 +10,7 @@ use crate::{
     ports::{End, Log, Message, Partition, Reader},
 };
 
-const READ_AHEAD_BYTES: usize = 1 << 20;
+const READ_AHEAD_BYTES: usize = 256 << 10;
 
 /// A record of a later input never overtakes an older record of the first. So a block cannot be applied before the
 /// command that made the order that it pays, even if the block reaches this process sooner.

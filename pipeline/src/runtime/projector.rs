@@ -27,7 +27,8 @@ use crate::{
 };
 
 const BATCH_RECORDS: u64 = 4096;
-pub(super) const LONGEST_PACE: Duration = Duration::from_millis(25);
+/// A batch costs the store five calls however small it is, and a list may trail by a moment.
+const PACE: Duration = Duration::from_millis(25);
 const TENANTS_IN_FLIGHT: usize = 64;
 /// A restart repeats at most this much work.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,9 +60,9 @@ pub(super) trait Observer: Sync {
         Ok(())
     }
 
-    /// The least time from a round of batches, whose largest had so many `records`, to the next. Not for a full one.
-    fn pace(&self, _records: u32) -> Duration {
-        Duration::ZERO
+    /// Whether anyone waits for the rows. If not, they go in fewer batches.
+    fn is_in_a_hurry(&self) -> bool {
+        false
     }
 
     /// The owner's rows can be read, up to `last`.
@@ -70,12 +71,7 @@ pub(super) trait Observer: Sync {
 
 struct Lists;
 
-impl Observer for Lists {
-    /// A batch costs the store five calls however small it is, and a list may trail by a moment.
-    fn pace(&self, _: u32) -> Duration {
-        LONGEST_PACE
-    }
-}
+impl Observer for Lists {}
 
 /// Where a record goes.
 pub(super) struct Place {
@@ -169,12 +165,11 @@ impl<'a> Projector<'a> {
                 self.writer.commit(Batch::default(), &self.next)?;
                 (committed, committed_at) = (self.next.clone(), Instant::now());
             }
-            let pace = observer.pace(largest as u32);
             if largest == 0 {
                 meters.idle();
                 self.reader.idle(TICK).await?;
-            } else if largest < BATCH_RECORDS && started.elapsed() < pace {
-                tokio::time::sleep_until(started + pace).await;
+            } else if largest < BATCH_RECORDS && !observer.is_in_a_hurry() && started.elapsed() < PACE {
+                tokio::time::sleep_until(started + PACE).await;
             }
         }
         Ok(())

@@ -14,9 +14,9 @@ use crate::{
 };
 
 /// Beyond this, the changed rows go to disk.
-const SPILL_BYTES: usize = 6 << 20;
+const SPILL_BYTES: usize = 4 << 20;
 /// A replay that is cut short repeats at most so many of those.
-const SPILLS_PER_MANIFEST: usize = 32;
+const SPILLS_PER_MANIFEST: usize = 64;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);

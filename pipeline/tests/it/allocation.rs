@@ -60,7 +60,8 @@ fn pairs_that_cannot_be_served_are_dropped() {
     let mut shop = Shop::open();
     let accepted = [(BASE, "USDC"), (ETHEREUM, "USDC"), ("tron", "USDT"), (BASE, "USDT"), (BASE, "USDC")];
     let order = shop.order_with("25", |wish| wish.accepted_assets = pairs(&accepted)).unwrap();
-    let places: Vec<_> = order.instructions.iter().map(|place| (place.chain.as_str(), place.asset.as_str(), place.address)).collect();
+    let places: Vec<_> =
+        order.instructions.iter().map(|place| (place.chain.as_str(), place.asset.as_str(), place.address)).collect();
     assert_eq!(places, [(BASE, "USDC", address(1)), (BASE, "USDT", address(1))]);
 }
 

@@ -68,7 +68,8 @@ fn a_stalled_chain_holds_only_its_own_instructions() {
     shop.mine_until_final();
     assert_eq!(shop.history(&held), [Created]);
 
-    let chains_of = |order: Order| order.instructions.into_iter().map(|place| place.chain.to_string()).collect::<Vec<_>>();
+    let chains_of =
+        |order: Order| order.instructions.into_iter().map(|place| place.chain.to_string()).collect::<Vec<_>>();
     assert_eq!(chains_of(shop.order_with("26", both).unwrap()), [BASE]);
     assert_eq!(chains_of(shop.order_with("27", both).unwrap()), [ETHEREUM]);
     shop.mine(ETHEREUM, CONFIRMED_DEPTH);

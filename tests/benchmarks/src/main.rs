@@ -145,8 +145,8 @@ fn main() -> anyhow::Result<()> {
         let bench = http::Bench::start(args)?;
         let bare = bench.bare_loop(args.scaled(400_000))?;
         if args.wants(&["create"]) {
-            // On fresh servers, the JVMs' compilers take a quarter of the machine for most of a minute.
-            bench.create(args.scaled(400_000))?;
+            // On fresh servers, the JVMs' compilers take a good part of the machine for over a minute.
+            bench.create(args.scaled(800_000))?;
             args.print("create", "orders/s", bench.create(args.scaled(200_000))?, bare);
         }
         for (name, endpoints) in [("webhooks", 1), ("webhooks_fanout", 10)] {

@@ -9,7 +9,10 @@ mod sender;
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -29,7 +32,7 @@ pub use self::{
 use super::{
     Directory, Job, Supervisor,
     labels::Label,
-    projector::{LONGEST_PACE, Observer, Owner, Place, Projection, Projector},
+    projector::{Observer, Owner, Place, Projection, Projector},
 };
 use crate::{
     Batch, Fault,
@@ -87,7 +90,11 @@ impl Sink {
     pub async fn run(self: Arc<Self>, shard: i32, job: &Job) -> Result<(), Fault> {
         // Before any sender reads: what the former owner stores from now on, we will store and announce again.
         let projector = Projector::open(&PROJECTIONS, GROUP, shard, &*self.log, &*self.store, job).await?;
-        let bells = Arc::new(Bells { directory: self.directory.clone(), by_owner: Mutex::default() });
+        let bells = Arc::new(Bells {
+            directory: self.directory.clone(),
+            by_owner: Mutex::default(),
+            has_senders: false.into(),
+        });
         bells.before_writing()?;
         let (stop, mut tasks) = (job.stop_token(), JoinSet::new());
         tasks.spawn(self.clone().run_senders(shard, bells.clone(), stop.clone()));
@@ -105,6 +112,7 @@ impl Sink {
             for changes in self.directory.follow_endpoints() {
                 let endpoint = changes.borrow().clone();
                 if started.insert(endpoint.id) && endpoint.tenant().shard(self.log.shards()) == shard {
+                    bells.has_senders.store(true, Relaxed);
                     let owners = [Owner::Tenant(endpoint.tenant()), Owner::Endpoint(endpoint.id)];
                     let bells = owners.map(|owner| bells.by_owner.lock().entry(owner).or_default().subscribe());
                     senders.spawn(sender::send_all(self.clone(), changes, bells, stop.clone()));
@@ -162,6 +170,7 @@ fn kind_of(label: u8) -> Option<EventType> {
 struct Bells {
     directory: Arc<Directory>,
     by_owner: Mutex<BTreeMap<Owner, watch::Sender<i64>>>,
+    has_senders: AtomicBool,
 }
 
 impl Observer for Bells {
@@ -170,9 +179,8 @@ impl Observer for Bells {
         self.directory.catch_up(Instant::now())
     }
 
-    /// A lone event goes at once. Thousands a second go in fewer batches, each of which costs five calls.
-    fn pace(&self, records: u32) -> Duration {
-        (Duration::from_micros(200) * records.saturating_sub(16)).min(LONGEST_PACE)
+    fn is_in_a_hurry(&self) -> bool {
+        self.has_senders.load(Relaxed)
     }
 
     fn written(&self, owner: &Owner, last: i64) {
