@@ -40,7 +40,7 @@ impl KafkaWriter {
                 ("compression.type", "lz4"),
                 // About 3 MB. The limit in bytes cannot be so low, as it must hold the largest record.
                 ("queue.buffering.max.messages", "8192"),
-                // Several batches fit that queue, so a full one never waits out the linger.
+                // Several batches fit that queue, so a full one seldom waits out the linger.
                 ("batch.num.messages", "1024"),
                 ("batch.size", "262144"),
             ])

@@ -25,6 +25,9 @@ const HEADER_BYTES: u64 = 8;
 /// Above any record of a log.
 const MOST_ROW_BYTES: u32 = 64 << 20;
 
+/// In the index, for the length of the file that it knows. No digest is as long.
+const LENGTH_KEY: &[u8] = &[0xff; 17];
+
 /// Where a row starts in the file, unless it is deleted.
 type Place = Option<NonZeroU64>;
 
@@ -43,6 +46,11 @@ impl LocalClosedRows {
         let file = File::options().read(true).append(true).create(true).open(&path).map_err(fault)?;
         // The index must not outlive the file's name.
         path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all()).map_err(fault)?;
+        // What a crash or a full disk left behind is about to be written again.
+        let length = number_at(&index, LENGTH_KEY)?.unwrap_or(0);
+        if file.metadata().map_err(fault)?.len() > length {
+            file.set_len(length).map_err(fault)?;
+        }
         Ok(Self { file, path, known: KnownKeys::of(index.keyspace.clone())?, index, young: RwLock::default() })
     }
 
@@ -81,9 +89,7 @@ impl ClosedRows for LocalClosedRows {
             return Ok(None);
         }
         let young = self.young.read().get(key).copied();
-        let indexed =
-            || Ok(self.index.get(key)?.and_then(|start| NonZeroU64::new(super::trailing_number(&start) as u64)));
-        let place: Result<Place, Fault> = young.map_or_else(indexed, Ok);
+        let place = young.map_or_else(|| number_at(&self.index, key).map(|start| start.and_then(NonZeroU64::new)), Ok);
         place?.map(|start| self.read(key, start)).transpose().map_err(|error| match error.kind() {
             ErrorKind::InvalidData | ErrorKind::UnexpectedEof => Fault::Halt(format!(
                 "{} is damaged: stop the process and delete that file, and it will be built anew",
@@ -111,11 +117,16 @@ impl ClosedRows for LocalClosedRows {
         }
         let mut entries: Vec<_> = self.young.read().iter().map(|(key, place)| (*key, *place)).collect();
         entries.sort_unstable_by_key(|(key, _)| u128::from_be_bytes(*key));
-        self.index
-            .ingest(entries.into_iter().map(|(key, place)| (key, place.map(|start| start.get().to_be_bytes()))))?;
+        let length = (LENGTH_KEY, Some(self.file.metadata().map_err(fault)?.len()));
+        let entries = entries.iter().map(|(key, place)| (&key[..], place.map(NonZeroU64::get))).chain([length]);
+        self.index.ingest(entries.map(|(key, number)| (key, number.map(u64::to_be_bytes))))?;
         self.young.write().clear();
         self.known.renew_if_due()
     }
+}
+
+fn number_at(index: &SortedMap, key: &[u8]) -> Result<Option<u64>, Fault> {
+    Ok(index.get(key)?.map(|number| super::trailing_number(&number) as u64))
 }
 
 fn checksum(key: &RowDigest, row: &[u8]) -> u32 {

@@ -71,7 +71,7 @@ fn closed_rows_act_as_a_map_before_and_after_their_index_goes_to_disk() {
 }
 
 #[test]
-fn a_torn_write_costs_no_closed_row_and_a_damaged_one_is_an_error() {
+fn a_torn_write_costs_neither_a_closed_row_nor_space_and_a_damaged_one_is_an_error() {
     let directory = tempfile::tempdir().unwrap();
     let open = || LocalDisk::open(directory.path()).unwrap().checkpoint("one").unwrap();
     let path = directory.path().join("checkpoint.one.rows");
@@ -80,6 +80,7 @@ fn a_torn_write_costs_no_closed_row_and_a_damaged_one_is_an_error() {
     close(&open(), 2, "second");
     let read = |key| open().closed.get(&[key; 16]).map(|row| String::from_utf8(row.unwrap()).unwrap());
     assert_eq!([read(1).unwrap(), read(2).unwrap()], ["first", "second"]);
+    assert_eq!(std::fs::read(&path).unwrap().len(), 8 + "first".len() + 8 + "second".len());
 
     let mut bytes = std::fs::read(&path).unwrap();
     bytes[9] ^= 1;

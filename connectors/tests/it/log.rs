@@ -108,6 +108,8 @@ fn a_commit_shows_records_and_offsets_together(open: Open) {
     let mut early = log.reader(&[(A, 0)]).unwrap();
     early.wait(Duration::from_millis(500)).unwrap();
     assert!(early.next(0).unwrap().is_none() && log.offsets(&A, End::Stable).unwrap().is_empty());
+    assert_eq!(log.end(&A, End::Stable).unwrap(), 0);
+    assert_eq!(log.end(&A, End::Written).unwrap(), log.offsets(&A, End::Written).unwrap().end);
     writer.commit(batch(&[(A, "3")]), &[(B, 7)]).unwrap();
     writer.commit(Batch::default(), &[(A, 1)]).unwrap();
     drop((writer, early, log));

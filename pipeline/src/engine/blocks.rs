@@ -129,7 +129,7 @@ impl Stages {
                     from_address: movement.from,
                     address: movement.to,
                     amount: movement.amount,
-                    amount_minor: movement.base_units.as_str().into(),
+                    amount_minor: movement.base_units.clone(),
                     tx_hash: movement.tx_hash.as_str().into(),
                     log_index: movement.log_index,
                     block_number: block.number,

@@ -1,9 +1,6 @@
 //! Asks the engine through the log, as any Kafka client could, and waits for the committed answer.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -21,10 +18,6 @@ use crate::{
 
 /// Longer than a takeover after a crash, and shorter than the SDK's own timeout.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-/// An append costs the broker and the engine as much as dozens of requests. With many callers waiting, the engine
-/// has work in hand, so the next append can wait: this long for each of them.
-const PACE_PER_CALLER: Duration = Duration::from_micros(10);
-const LONGEST_PACE: Duration = Duration::from_millis(3);
 const QUEUED_REQUESTS: usize = 4096;
 
 type Waiting = Arc<Mutex<HashMap<Vec<u8>, oneshot::Sender<Result<Vec<u8>, Fault>>>>>;
@@ -91,13 +84,10 @@ impl Client {
                 for Envelope { partition, key, value, .. } in &envelopes {
                     batch.forward(partition.clone(), key.as_bytes(), value);
                 }
-                let started = Instant::now();
                 if let Err(fault) = log.append(&batch.take()) {
                     envelopes.iter().for_each(|it| answer(&waiting, it.request_id.as_bytes(), Err(fault.clone())));
                 }
                 envelopes.clear();
-                let pace = (PACE_PER_CALLER * waiting.lock().len() as u32).min(LONGEST_PACE);
-                std::thread::sleep(pace.saturating_sub(started.elapsed()));
             }
             Ok(())
         });

@@ -52,7 +52,7 @@ struct Driver<'a, S> {
     session: Session,
     inputs: Inputs,
     out: Batch,
-    /// As last committed. While rows trail, it also has the offset from which events must be recovered.
+    /// As last given to a commit. While rows trail, it also has the offset from which events must be recovered.
     positions: Positions,
     events: Option<Partition>,
     next: Vec<(Partition, i64)>,
@@ -184,8 +184,9 @@ impl<'a, S: Stage> Driver<'a, S> {
         loop {
             let begin = || self.session.begin(&self.positions);
             let Some((input, message)) = self.inputs.next(|topic, at| self.stage.awaits(topic, at), begin)? else {
-                // Ending now would only mean waiting for the last commit, and more input is on its way.
-                if self.inputs.is_dry()? || self.session.settle(false)? || Instant::now() > deadline {
+                // More input may be on its way. To end with nothing, or during the last commit, would only delay it.
+                let is_empty = self.session.has_begun() && self.next == before;
+                if self.inputs.is_dry()? || (self.session.settle(false)? && !is_empty) || Instant::now() > deadline {
                     break;
                 }
                 self.inputs.idle(COMMIT_POLL).await?;

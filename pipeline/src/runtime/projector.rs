@@ -28,7 +28,7 @@ use crate::{
 
 const BATCH_RECORDS: u64 = 4096;
 /// A batch costs the store five calls however small it is, and a list may trail by a moment.
-const PACE: Duration = Duration::from_millis(25);
+const PACE: Duration = Duration::from_millis(50);
 const TENANTS_IN_FLIGHT: usize = 64;
 /// A restart repeats at most this much work.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);

@@ -16,7 +16,7 @@ use crate::{
 /// Beyond this, the changed rows go to disk.
 const SPILL_BYTES: usize = 4 << 20;
 /// A replay that is cut short repeats at most so many of those.
-const SPILLS_PER_MANIFEST: usize = 64;
+const SPILLS_PER_MANIFEST: usize = 8;
 /// A restart replays what was committed since the last full checkpoint: at most this much, or this long.
 const CHECKPOINT_BYTES: usize = 2 << 30;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
@@ -128,8 +128,8 @@ impl Session {
         &self.rows
     }
 
-    /// Opens a transaction ahead of its records, by writing the committed `positions` again. That takes Kafka's client
-    /// a millisecond, in which the stage can work. A commit must follow.
+    /// Opens a transaction ahead of its records, by repeating the `positions` of the one before, with which it is
+    /// lost if that fails. Opening takes Kafka's client a millisecond, in which the stage can work. A commit must follow.
     pub fn begin(&mut self, positions: &Positions) -> Result<(), Fault> {
         if std::mem::replace(&mut self.has_begun, true) {
             return Ok(());

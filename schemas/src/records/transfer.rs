@@ -23,7 +23,7 @@ pub struct Transfer {
     pub from_address: Address,
     pub address: Address,
     pub amount: Amount,
-    pub amount_minor: Box<str>,
+    pub amount_minor: Name,
     pub tx_hash: Box<str>,
     pub log_index: i64,
     pub block_number: i64,

@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-const USUAL_STEPS: usize = 4;
+/// Those of an open order: created, detected and confirmed.
+const USUAL_STEPS: usize = 3;
 const KEY_LIFE: Duration = Duration::from_hours(30 * 24);
 
 /// The order that a command is answered with.
