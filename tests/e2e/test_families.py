@@ -79,6 +79,9 @@ def test_each_transfer_that_pays_nothing_is_sorted_and_the_balances_agree(shop):
     chain.send(chain.new_address(), "7.00", sender=safe)
 
     shop.expect_inflows(till, safe)
+    # Each list is written on its own.
+    for transaction in exceptions.values():
+        shop.expect_exception(transaction)
 
     assert {entry["kind"]: entry["tx_hash"] for entry in shop.exceptions()} == {
         kind: transaction.hash for kind, transaction in exceptions.items()

@@ -29,6 +29,8 @@ use crate::{
 const BATCH_RECORDS: u64 = 4096;
 /// A batch costs the store five calls however small it is, and a list may trail by a moment.
 const PACE: Duration = Duration::from_millis(50);
+/// After fewer, the store has time to spare, and nothing need trail.
+const BUSY_RECORDS: u64 = 16;
 const TENANTS_IN_FLIGHT: usize = 64;
 /// A restart repeats at most this much work.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -168,7 +170,10 @@ impl<'a> Projector<'a> {
             if largest == 0 {
                 meters.idle();
                 self.reader.idle(TICK).await?;
-            } else if largest < BATCH_RECORDS && !observer.is_in_a_hurry() && started.elapsed() < PACE {
+            } else if (BUSY_RECORDS..BATCH_RECORDS).contains(&largest)
+                && !observer.is_in_a_hurry()
+                && started.elapsed() < PACE
+            {
                 tokio::time::sleep_until(started + PACE).await;
             }
         }
