@@ -385,3 +385,35 @@ pub fn id_of(env: Env, chain: &str, address: &Address, number: i64) -> AddressId
 pub fn level_of(chain: &Name, available: i64, allocated: i64, total: i64) -> PoolLevel {
     PoolLevel { chain: chain.clone(), available, allocated, total, threshold: LOWEST_THRESHOLD.max(total / 10) }
 }
+
+#[cfg(test)]
+mod tests {
+    use stablepipe_schemas::digest;
+
+    use super::*;
+
+    #[test]
+    fn the_sieve_loses_no_address_as_it_grows_and_stops_most_strangers() {
+        let address =
+            |number: u32| Address::Evm(std::array::from_fn(|at| digest("", &[&number.to_be_bytes()])[at % 16]));
+        let (mut addresses, own) = (Addresses::default(), (0..4096).map(address).collect::<Vec<_>>());
+        for count in 1..=own.len() {
+            addresses.insert(&ManagedAddress {
+                id: AddressId([0; 16]),
+                org: "shop".into(),
+                env: Env::Live,
+                number: count as i64 - 1,
+                chain: "base".into(),
+                address: own[count - 1],
+                label: None,
+                mode: AddressMode::Single,
+                created_at: Timestamp::default(),
+                status: AddressStatus::Available,
+                watched_after: None,
+            });
+            assert!(own[..count].iter().step_by(count / 16 + 1).all(|address| addresses.may_hold(address)));
+        }
+        assert!(own.iter().all(|address| addresses.may_hold(address)));
+        assert!((5000..15_000).filter(|number| addresses.may_hold(&address(*number))).count() < 100);
+    }
+}
